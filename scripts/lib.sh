@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# shellcheck shell=bash
+# Paths and helpers that every script shares.
+
+set -euo pipefail
+
+TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${VSCHED_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vsched}
+ARCH=${ARCH:-riscv64}
+export TOP ARCH VSCHED_CACHE=$CACHE
+
+say() { printf '  %-8s%s\n' "$1" "${*:2}" >&2; }
+
+die() {
+	printf 'error: %s\n' "$*" >&2
+	exit 1
+}
+
+# A short name for a cache entry, made from the files that it is built from.
+key_of() { cat "$@" | sha256sum | cut -c1-12; }
+
+# once STAMP COMMAND...: runs COMMAND unless it has finished before. Concurrent
+# callers wait for the first, and an interrupted COMMAND runs again.
+once() {
+	local stamp=$1 lock
+	[[ -e $stamp ]] && return
+	mkdir -p "$(dirname "$stamp")"
+	exec {lock}>"$stamp.lock"
+	flock "$lock"
+	if [[ ! -e $stamp ]]; then
+		"${@:2}"
+		touch "$stamp"
+	fi
+	exec {lock}>&-
+}
+
+# logged LOG COMMAND...: runs a long COMMAND with its output in LOG. Shows the
+# latest line now and then, and the end of LOG on failure.
+logged() {
+	local log=$1
+	mkdir -p "$(dirname "$log")"
+	"${@:2}" 2>&1 | {
+		local line shown=$SECONDS
+		while IFS= read -r line; do
+			printf '%s\n' "$line"
+			if ((SECONDS - shown >= 15)); then
+				shown=$SECONDS
+				say "" "${line:0:100}"
+			fi
+		done >"$log"
+	} || {
+		tail -n 40 "$log" >&2
+		die "$2 failed; its whole output is in $log"
+	}
+}
