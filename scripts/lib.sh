@@ -7,7 +7,9 @@ set -euo pipefail
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${VSCHED_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vsched}
 ARCH=${ARCH:-riscv64}
-export TOP ARCH VSCHED_CACHE=$CACHE
+BUILD=$TOP/build
+MODULE_BUILD=$BUILD/kmod-$ARCH
+export TOP BUILD MODULE_BUILD ARCH VSCHED_CACHE=$CACHE
 
 say() { printf '  %-8s%s\n' "$1" "${*:2}" >&2; }
 
@@ -15,6 +17,16 @@ die() {
 	printf 'error: %s\n' "$*" >&2
 	exit 1
 }
+
+[[ -e $TOP/scripts/arch/$ARCH.sh ]] || die "there is no guest for ARCH=$ARCH; use ARCH=riscv64"
+# shellcheck source=scripts/arch/riscv64.sh
+. "$TOP/scripts/arch/$ARCH.sh"
+
+# Starts the calling script again inside the toolchain root, unless it is there.
+enter_root() { [[ ${VSCHED_IN_ROOT:-} ]] || exec "$TOP/scripts/in-root" "$(realpath "$0")" "$@"; }
+
+# apt-get, for downloads: the root has only one user, so apt cannot drop to another.
+apt_get() { apt-get -o APT::Sandbox::User=root -qq "$@" >&2; }
 
 # A short name for a cache entry, made from the files that it is built from.
 key_of() { cat "$@" | sha256sum | cut -c1-12; }

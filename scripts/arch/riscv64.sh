@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# shellcheck shell=bash disable=SC2034 # The scripts that source this use them.
+# All that the scripts know about the RISC-V guest.
+
+DEBIAN_ARCH=riscv64
+KERNEL_ARCH=riscv
+KERNEL_IMAGE=arch/riscv/boot/Image
+RUST_TARGET=riscv64gc-unknown-linux-gnu
+CROSS_COMPILE=riscv64-linux-gnu-
+
+# Without ioeventfd a write to a console is done when the guest's store retires,
+# so that the host's timing stays out of instruction counts.
+QEMU=(qemu-system-riscv64 -M virt -global virtio-mmio.ioeventfd=off)
+QEMU_VIRTIO_SERIAL=virtio-serial-device
