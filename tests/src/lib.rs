@@ -1,3 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What the kselftests share.
+//! What the kselftests share. Each file in `src/bin` is one test program.
+
+pub mod harness;

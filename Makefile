@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# What users type. The kernel's build system reads Kbuild instead of this file.
+
+define HELP
+make run                    boot Linux in QEMU, load vsched.ko and run the demo
+make run APP=DIR [ARGS=..]  the same for your own crate; BIN= picks one of its programs
+make shell                  the same guest, interactive
+make test                   everything: lint, host tests, the demo, kselftests
+make lint                   rustfmt, clippy, rustdoc and shellcheck
+make host-test              the unit, property and loom tests
+make kselftest              the kselftests, on 1 and 4 CPUs; TESTS= and CASE= pick some
+make bench [ROWS=..]        the benchmarks beside their peers
+make module                 only vsched.ko, for the guest
+make KDIR=DIR               only vsched.ko, for your kernel, as build/kmod/vsched.ko
+make clean                  remove build/; the toolchain and the kernel stay cached
+
+SMP= sets the guest's CPUs, ARCH= its architecture and TIMEOUT= its watchdog in seconds.
+endef
+
+.DEFAULT_GOAL := $(if $(KDIR),module,help)
+.PHONY: help run shell test lint host-test exports kselftest bench module clean
+.NOTPARALLEL:
+unexport ARGS
+
+help:
+	@: $(info $(HELP))
+
+run:
+	@scripts/run $(value ARGS)
+
+shell:
+	@scripts/guest
+
+# The kselftests come last, so that their count is the last line.
+test: lint host-test exports run kselftest
+
+lint kselftest:
+	@scripts/$@
+
+host-test:
+	@scripts/cargo test -p vsched-uapi -p vsched-vdso -p vsched-userlib
+	@RUSTFLAGS='--cfg loom' scripts/cargo test --target-dir build/target-loom \
+		--release --lib -p vsched-vdso -p vsched-userlib loom
+
+exports:
+	@scripts/check-exports
+
+bench:
+	@bench/run $(ROWS)
+
+module:
+ifdef KDIR
+	$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/build/kmod modules
+else
+	@scripts/module
+endif
+
+clean:
+	rm -rf build

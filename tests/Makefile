@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# The kselftests: one program for each src/bin/NAME.rs and each NAME.c.
+#
+#   KERNEL_SOURCE  a Linux source tree, for lib.mk and kselftest.h
+#   RUST_TARGET    with CROSS_COMPILE, to build for another machine
+#   TESTS          the programs to build; by default, all
+
+KERNEL_SOURCE ?= /lib/modules/$(shell uname -r)/source
+RUST_TARGET ?= $(shell rustc --print host-tuple)
+CARGO_TARGET_DIR ?= $(abspath ../build/target)
+
+rust_tests := $(basename $(notdir $(wildcard src/bin/*.rs)))
+c_tests := $(basename $(wildcard *.c))
+all_tests := $(sort $(rust_tests) $(c_tests))
+unknown := $(filter-out $(all_tests),$(TESTS))
+$(if $(unknown),$(error there is no test named $(unknown); there are: $(all_tests)))
+$(foreach name,$(filter $(c_tests),$(rust_tests)),$(error rename $(name).c or src/bin/$(name).rs))
+
+TEST_GEN_PROGS := $(or $(TESTS),$(all_tests))
+rust_progs := $(filter $(rust_tests),$(TEST_GEN_PROGS))
+
+CFLAGS += -O2 -Wall -Wextra -Werror -Wno-unused-parameter -I../uapi
+LDFLAGS += -static -pthread
+LOCAL_HDRS += $(wildcard *.h ../uapi/*.h)
+OUTPUT ?= $(abspath ../build/tests)
+$(shell mkdir -p $(OUTPUT))
+
+include $(KERNEL_SOURCE)/tools/testing/selftests/lib.mk
+
+$(addprefix $(OUTPUT)/,$(rust_progs)): $(OUTPUT)/%: cargo
+	$(Q)cp $(CARGO_TARGET_DIR)/$(RUST_TARGET)/release/$* $@
+
+.PHONY: cargo
+cargo:
+	$(Q)cargo build --release --target $(RUST_TARGET) $(addprefix --bin ,$(rust_progs))
