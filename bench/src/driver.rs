@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Runs each measurement in a fresh process and gathers the figures.
+
+use std::collections::BTreeMap;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use crate::load::Load;
+use crate::measure::Figures;
+use crate::report::{self, Line};
+use crate::rows::{ROWS, Row, Setting, VSCHED};
+use crate::{Result, process};
+
+/// Longer than the job of the latency rows, and shorter than the default slice.
+const SHORT_SLICE_NS: u64 = 300_000;
+
+/// What the clock means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// One nanosecond is one instruction.
+    Icount,
+    /// Wall time, which is noisy.
+    Native,
+}
+
+/// Runs the named rows, or all, prints their table and writes it to `tsv`.
+pub fn compare(mode: Mode, names: &[&str], tsv: &str) -> Result {
+    let (unit, least_runs) = match mode {
+        Mode::Icount => ("instructions", 1),
+        Mode::Native => ("ns", 7),
+    };
+    let mut rows: Vec<&Row> = ROWS
+        .iter()
+        .filter(|row| mode == Mode::Icount || row.setting == Setting::InProcess)
+        .collect();
+    if !names.is_empty() {
+        let named = names.iter().map(|name| find_row(&rows, name));
+        rows = named.collect::<Result<_>>()?;
+    }
+
+    report::print_header(unit);
+    let mut all = Vec::new();
+    for row in rows {
+        let lines = run_row(row, row.runs.max(least_runs))?;
+        lines.iter().for_each(Line::print);
+        all.extend(lines);
+    }
+    fs::write(tsv, report::tsv(&all, unit)).map_err(|e| format!("cannot write {tsv}: {e}").into())
+}
+
+/// Runs one measurement in this process and prints its figures, one a line.
+pub fn measure_here(row: &str, contestant: &str) -> Result {
+    let row = find_row(&ROWS.iter().collect::<Vec<_>>(), row)?;
+    let Some((_, measure)) = row.contestants().find(|(name, _)| *name == contestant) else {
+        let known: Vec<_> = row.contestants().map(|(name, _)| name).collect();
+        let (row, known) = (row.name, known.join(" "));
+        return Err(format!("{row} has no contestant {contestant:?}; pick from: {known}").into());
+    };
+
+    process::keep_to_one_cpu()?;
+    let mut bystander = None;
+    match row.setting {
+        Setting::InProcess | Setting::Plain => {}
+        Setting::Fifo => process::enter_fifo_class()?,
+        Setting::ShortSlice => process::enter_normal_class(SHORT_SLICE_NS)?,
+        Setting::Bystander => bystander = Some(Load::plain(1)?),
+    }
+    let figures = measure()?;
+    bystander.map(Load::finish).transpose()?;
+
+    match figures {
+        Figures::Cost(cost) => println!("{}\t{cost:.1}", row.name),
+        Figures::Lateness { p50, p99, max } => {
+            println!("{0}\t{p99}\n{0}-p50\t{p50}\n{0}-max\t{max}", row.name);
+        }
+    }
+    Ok(())
+}
+
+fn find_row(rows: &[&'static Row], name: &str) -> Result<&'static Row> {
+    let found = rows.iter().copied().find(|row| row.name == name);
+    found.ok_or_else(|| {
+        let known: Vec<_> = rows.iter().map(|row| row.name).collect();
+        format!("no row {name:?}; pick from: {}", known.join(" ")).into()
+    })
+}
+
+/// Contestants take turns, so that a slow spell of the host hits all alike.
+fn run_row(row: &Row, runs: usize) -> Result<Vec<Line>> {
+    let mut samples: BTreeMap<String, BTreeMap<&str, Vec<f64>>> = BTreeMap::new();
+    for _ in 0..runs {
+        for (contestant, _) in row.contestants() {
+            for (line, value) in measure_apart(row.name, contestant)? {
+                let of_line = samples.entry(line).or_default();
+                of_line.entry(contestant).or_default().push(value);
+            }
+        }
+    }
+    let lines = samples.into_iter().map(|(name, mut values)| Line {
+        target: row.target.filter(|_| name == row.name),
+        name,
+        vsched: values.remove(VSCHED).map(median),
+        peers: values.into_iter().map(|(p, v)| (p, median(v))).collect(),
+    });
+    Ok(lines.collect())
+}
+
+fn measure_apart(row: &str, contestant: &str) -> Result<Vec<(String, f64)>> {
+    let output = Command::new(env::current_exe()?)
+        .args([row, contestant])
+        .stderr(Stdio::inherit())
+        .output()?;
+    if !output.status.success() {
+        return Err(format!(
+            "`vsched-bench {row} {contestant}` failed: {}",
+            output.status
+        )
+        .into());
+    }
+    let parse = |line: &str| {
+        let (name, value) = line.split_once('\t').ok_or("a figure without a name")?;
+        Ok((name.to_owned(), value.parse()?))
+    };
+    String::from_utf8(output.stdout)?
+        .lines()
+        .map(parse)
+        .collect()
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

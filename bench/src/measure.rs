@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The two stopwatches: `Laps` for cost and `Delays` for lateness.
+
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// What one measurement found, in nanoseconds.
+#[derive(Debug, PartialEq)]
+pub enum Figures {
+    /// The mean for one operation.
+    Cost(f64),
+    Lateness {
+        p50: u64,
+        p99: u64,
+        max: u64,
+    },
+}
+
+/// The monotonic clock, as the kernel's absolute timers take it.
+pub fn now() -> Duration {
+    let time = clock_gettime(ClockId::Monotonic);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Counts laps from 0, and times all but the first few, which warm up.
+///
+/// It is an iterator so that blocking and async code use it alike.
+pub struct Laps {
+    next: u64,
+    warm_up: u64,
+    total: u64,
+    started: Instant,
+    elapsed: Option<Duration>,
+}
+
+impl Laps {
+    /// The first tenth of `total` is the warm-up.
+    pub fn new(total: u64) -> Self {
+        Self {
+            next: 0,
+            warm_up: total.div_ceil(10),
+            total,
+            started: Instant::now(),
+            elapsed: None,
+        }
+    }
+
+    /// The cost of an operation, of which each lap did `per_lap`.
+    pub fn cost(self, per_lap: u64) -> Figures {
+        let elapsed = self.elapsed.expect("every lap has run");
+        let operations = (self.total - self.warm_up) * per_lap;
+        Figures::Cost(elapsed.as_nanos() as f64 / operations as f64)
+    }
+}
+
+impl Iterator for Laps {
+    type Item = u64;
+
+    #[inline]
+    fn next(&mut self) -> Option<u64> {
+        let lap = self.next;
+        if lap == self.total {
+            mark::<STOP>();
+            self.elapsed = Some(self.started.elapsed());
+            return None;
+        }
+        if lap == self.warm_up {
+            self.started = Instant::now();
+            mark::<START>();
+        }
+        self.next += 1;
+        Some(lap)
+    }
+}
+
+/// Gathers how late a task ran, after a warm-up.
+pub struct Delays {
+    nanos: Vec<u64>,
+}
+
+impl Delays {
+    const WARM_UP: usize = 50;
+    const TOTAL: usize = Self::WARM_UP + 2_000;
+
+    pub fn new() -> Self {
+        // Filled first, so that recording never takes a page fault.
+        let mut nanos = vec![u64::MAX; Self::TOTAL];
+        std::hint::black_box(&mut nanos).clear();
+        Self { nanos }
+    }
+
+    pub fn wants_more(&self) -> bool {
+        self.nanos.len() < Self::TOTAL
+    }
+
+    /// Records that something due at `due` ran at `ran`.
+    pub fn record(&mut self, due: Duration, ran: Duration) {
+        let delay = ran.checked_sub(due).expect("no task runs before it is due");
+        self.nanos.push(delay.as_nanos() as u64);
+        match self.nanos.len() {
+            Self::WARM_UP => mark::<START>(),
+            Self::TOTAL => mark::<STOP>(),
+            _ => {}
+        }
+    }
+
+    pub fn percentiles(mut self) -> Figures {
+        assert!(!self.wants_more(), "the measurement ended early");
+        let nanos = &mut self.nanos[Self::WARM_UP..];
+        nanos.sort_unstable();
+        let [p50, p99, max] = [50, 99, 100].map(|p| nanos[(nanos.len() * p).div_ceil(100) - 1]);
+        Figures::Lateness { p50, p99, max }
+    }
+}
+
+/// The markers between which `tools/profile` counts.
+const START: u8 = 1;
+const STOP: u8 = 2;
+
+#[inline(always)]
+fn mark<const MARKER: u8>() {
+    #[cfg(target_arch = "riscv64")]
+    // SAFETY: A write to `zero` is a hint, and does nothing.
+    unsafe {
+        std::arch::asm!("slti zero, zero, {}", const MARKER, options(nostack));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_leave_out_the_warm_up() {
+        let mut delays = Delays::new();
+        for nanos in [9_999; Delays::WARM_UP]
+            .into_iter()
+            .chain((1..=2_000).rev())
+        {
+            delays.record(Duration::ZERO, Duration::from_nanos(nanos));
+        }
+        let (p50, p99, max) = (1_000, 1_980, 2_000);
+        assert_eq!(delays.percentiles(), Figures::Lateness { p50, p99, max });
+    }
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `latency`, `latency-rt` and `latency-slice`: a task has 200 µs of work every
+//! millisecond, beside three busy processes. How late each period starts.
+//!
+//! No period is skipped, so a long stall counts against every one that it delays.
+
+use std::num::NonZeroU64;
+use std::time::{Duration, Instant};
+
+use rustix::thread::{ClockId, clock_nanosleep_absolute, set_current_timer_slack};
+
+use super::runtimes::{Drivers, on_tokio};
+use crate::Result;
+use crate::load::{Job, Load};
+use crate::measure::{Delays, Figures, now};
+
+pub const BUSY_PROCESSES: usize = 3;
+const PERIOD: Duration = Duration::from_millis(1);
+
+/// A contestant sleeps until each `deadline`, then calls `tick`.
+struct ControlLoop {
+    job: Job,
+    delays: Delays,
+    due: Duration,
+}
+
+impl ControlLoop {
+    fn start() -> Self {
+        let (job, delays) = (Job::calibrate(), Delays::new());
+        Self {
+            job,
+            delays,
+            due: now() + PERIOD,
+        }
+    }
+
+    /// The next deadline on the clock of `now`, until there have been enough.
+    fn deadline(&self) -> Option<Duration> {
+        self.delays.wants_more().then_some(self.due)
+    }
+
+    fn tick(&mut self) {
+        self.delays.record(self.due, now());
+        self.job.run();
+        self.due += PERIOD;
+    }
+}
+
+/// Runs a peer beside ordinary busy processes, with exact timers.
+pub fn beside_plain_load(measure: impl FnOnce() -> Result<Figures>) -> Result<Figures> {
+    let load = Load::plain(BUSY_PROCESSES)?;
+    set_current_timer_slack(Some(NonZeroU64::MIN))?;
+    let figures = measure()?;
+    load.finish()?;
+    Ok(figures)
+}
+
+pub fn thread() -> Result<Figures> {
+    beside_plain_load(sleep_in_thread)
+}
+
+fn sleep_in_thread() -> Result<Figures> {
+    let mut control = ControlLoop::start();
+    while let Some(deadline) = control.deadline() {
+        clock_nanosleep_absolute(ClockId::Monotonic, &deadline.try_into()?)?;
+        control.tick();
+    }
+    Ok(control.delays.percentiles())
+}
+
+pub fn tokio() -> Result<Figures> {
+    beside_plain_load(|| {
+        on_tokio(Drivers::Time, async {
+            let mut control = ControlLoop::start();
+            let (clock, instant) = (now(), Instant::now());
+            while let Some(deadline) = control.deadline() {
+                tokio::time::sleep_until((instant + deadline - clock).into()).await;
+                control.tick();
+            }
+            Ok(control.delays.percentiles())
+        })
+    })
+}

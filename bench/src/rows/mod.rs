@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Every row, its target and its contestants.
+//!
+//! A row's file holds the work and one function for each contestant. That
+//! function runs in a fresh process, on one CPU, and checks the work it timed.
+
+mod call;
+mod channel;
+mod echo;
+mod irq;
+mod latency;
+mod runtimes;
+mod spawn;
+mod stream;
+mod thread_switch;
+mod yielding;
+
+use crate::Result;
+use crate::measure::Figures;
+
+pub const VSCHED: &str = "vsched";
+
+pub type Measure = fn() -> Result<Figures>;
+pub type Contestant = (&'static str, Measure);
+
+pub struct Row {
+    pub name: &'static str,
+    /// The least that the best peer's figure over vsched's should be.
+    pub target: Option<f64>,
+    pub setting: Setting,
+    /// The runs to take the median of, when counting instructions. A mean needs
+    /// one; a timer's p99 depends on its phase to the tick and to time slices.
+    pub runs: usize,
+    vsched: Option<Measure>,
+    peers: &'static [Contestant],
+}
+
+/// What the driver arranges before it calls a contestant.
+#[derive(PartialEq)]
+pub enum Setting {
+    /// Nothing, and the row can be timed on the host too.
+    InProcess,
+    /// Nothing.
+    Plain,
+    /// The process, and so its children, are in `SCHED_FIFO`.
+    Fifo,
+    /// The process has a short `SCHED_OTHER` slice. That needs no privileges, and
+    /// lets it preempt those with the default slice when it wakes.
+    ShortSlice,
+    /// An unrelated busy process shares the CPU.
+    Bystander,
+}
+
+impl Row {
+    pub fn contestants(&self) -> impl Iterator<Item = Contestant> {
+        let vsched = self.vsched.map(|measure| (VSCHED, measure));
+        vsched.into_iter().chain(self.peers.iter().copied())
+    }
+}
+
+const CALL_PEERS: &[Contestant] = &[
+    ("pipe", call::pipe),
+    ("futex", call::futex),
+    ("iceoryx2", call::iceoryx2),
+    ("tokio", call::tokio),
+];
+
+pub static ROWS: &[Row] = &[
+    Row {
+        name: "yield",
+        target: Some(4.0),
+        setting: Setting::InProcess,
+        runs: 1,
+        vsched: None,
+        peers: &[("tokio", yielding::tokio), ("smol", yielding::smol)],
+    },
+    Row {
+        name: "green-yield",
+        target: Some(2.0),
+        setting: Setting::InProcess,
+        runs: 1,
+        vsched: None,
+        peers: &[("may", yielding::may)],
+    },
+    Row {
+        name: "thread-switch",
+        target: Some(2.0),
+        setting: Setting::InProcess,
+        runs: 1,
+        vsched: None,
+        peers: &[("futex", thread_switch::futex)],
+    },
+    Row {
+        name: "spawn",
+        target: Some(2.5),
+        setting: Setting::InProcess,
+        runs: 1,
+        vsched: None,
+        peers: &[
+            ("tokio", spawn::tokio),
+            ("smol", spawn::smol),
+            ("smol-static", spawn::smol_static),
+        ],
+    },
+    Row {
+        name: "green-spawn",
+        target: Some(5.0),
+        setting: Setting::InProcess,
+        runs: 1,
+        vsched: None,
+        peers: &[("may", spawn::may)],
+    },
+    Row {
+        name: "channel",
+        target: Some(3.0),
+        setting: Setting::InProcess,
+        runs: 1,
+        vsched: None,
+        peers: &[("tokio", channel::tokio)],
+    },
+    Row {
+        name: "call",
+        target: Some(2.0),
+        setting: Setting::Plain,
+        runs: 1,
+        vsched: None,
+        peers: CALL_PEERS,
+    },
+    Row {
+        name: "call-rt",
+        target: Some(2.0),
+        setting: Setting::Fifo,
+        runs: 1,
+        vsched: None,
+        peers: CALL_PEERS,
+    },
+    Row {
+        name: "call-loaded",
+        target: Some(1.2),
+        setting: Setting::Bystander,
+        runs: 1,
+        vsched: None,
+        peers: CALL_PEERS,
+    },
+    Row {
+        name: "stream",
+        target: Some(8.0),
+        setting: Setting::Plain,
+        runs: 1,
+        vsched: None,
+        peers: &[("pipe", stream::pipe), ("iceoryx2", stream::iceoryx2)],
+    },
+    Row {
+        name: "latency",
+        target: Some(100.0),
+        setting: Setting::Plain,
+        runs: 7,
+        vsched: None,
+        peers: &[("thread", latency::thread), ("tokio", latency::tokio)],
+    },
+    Row {
+        name: "latency-rt",
+        target: Some(0.6),
+        setting: Setting::Fifo,
+        runs: 7,
+        vsched: None,
+        peers: &[("thread", latency::thread)],
+    },
+    Row {
+        name: "latency-slice",
+        target: None,
+        setting: Setting::ShortSlice,
+        runs: 7,
+        vsched: None,
+        peers: &[("thread", latency::thread)],
+    },
+    Row {
+        name: "irq",
+        target: Some(50.0),
+        setting: Setting::Plain,
+        runs: 1,
+        vsched: None,
+        peers: &[("read", irq::read), ("tokio", irq::tokio)],
+    },
+    Row {
+        name: "irq-slice",
+        target: None,
+        setting: Setting::ShortSlice,
+        runs: 1,
+        vsched: None,
+        peers: &[("read", irq::read), ("tokio", irq::tokio)],
+    },
+    Row {
+        name: "echo",
+        target: Some(1.1),
+        setting: Setting::Plain,
+        runs: 1,
+        vsched: None,
+        peers: &[("tokio", echo::tokio)],
+    },
+];

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `spawn` and `green-spawn`: spawn 100 tasks, then join them. The cost of one task.
+
+use super::runtimes::{Drivers, join_may, on_may, on_smol, on_static_smol, on_tokio, spawn_may};
+use crate::Result;
+use crate::measure::{Figures, Laps};
+
+const TASKS: u64 = 100;
+const LAPS: u64 = 500;
+/// Each task returns its own number.
+const SUM: u64 = TASKS * (TASKS - 1) / 2;
+
+/// `output` unwraps what awaiting a task gives.
+async fn coroutines<H: Future>(
+    spawn: impl Fn(u64) -> H,
+    output: impl Fn(H::Output) -> u64,
+) -> Figures {
+    let mut tasks = Vec::new();
+    let mut laps = Laps::new(LAPS);
+    for _ in &mut laps {
+        tasks.extend((0..TASKS).map(&spawn));
+        let mut sum = 0;
+        for task in tasks.drain(..) {
+            let joined = task.await;
+            sum += output(joined);
+        }
+        assert_eq!(sum, SUM);
+    }
+    laps.cost(TASKS)
+}
+
+fn green_threads<H>(spawn: impl Fn(u64) -> H, join: impl Fn(H) -> u64) -> Figures {
+    let mut tasks = Vec::new();
+    let mut laps = Laps::new(LAPS);
+    for _ in &mut laps {
+        tasks.extend((0..TASKS).map(&spawn));
+        assert_eq!(tasks.drain(..).map(&join).sum::<u64>(), SUM);
+    }
+    laps.cost(TASKS)
+}
+
+pub fn tokio() -> Result<Figures> {
+    let spawn = |task| tokio::spawn(async move { task });
+    on_tokio(Drivers::None, async move {
+        Ok(coroutines(spawn, |joined| joined.unwrap()).await)
+    })
+}
+
+pub fn smol() -> Result<Figures> {
+    Ok(on_smol(|executor| {
+        coroutines(|task| executor.spawn(async move { task }), |n| n)
+    }))
+}
+
+pub fn smol_static() -> Result<Figures> {
+    Ok(on_static_smol(|executor| {
+        coroutines(|task| executor.spawn(async move { task }), |n| n)
+    }))
+}
+
+pub fn may() -> Result<Figures> {
+    Ok(on_may(|| {
+        green_threads(|task| spawn_may(move || task), join_may)
+    }))
+}

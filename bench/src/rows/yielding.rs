@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `yield` and `green-yield`: 100 tasks yield in turn. The cost of one yield.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures_lite::future;
+
+use super::runtimes::{Drivers, join_may, on_may, on_smol, on_tokio, spawn_may};
+use crate::Result;
+use crate::measure::{Figures, Laps};
+
+const TASKS: u64 = 100;
+/// For each task and lap: enough to hide the cost of spawning it.
+const YIELDS: u64 = 2_000;
+const LAPS: u64 = 2;
+
+/// Counts a task's turn as 1 if another task ran since its last, else as 0.
+#[inline]
+fn take_turn(task: u64) -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(u64::MAX);
+    let switched = LAST.load(Relaxed) != task;
+    LAST.store(task, Relaxed);
+    switched.into()
+}
+
+fn check(switches: u64) {
+    assert!(
+        switches >= TASKS * YIELDS * 99 / 100,
+        "yields did not switch tasks"
+    );
+}
+
+async fn coroutine<F: Future>(task: u64, yield_now: impl Fn() -> F) -> u64 {
+    let mut switches = 0;
+    for _ in 0..YIELDS {
+        yield_now().await;
+        switches += take_turn(task);
+    }
+    switches
+}
+
+fn green_thread(task: u64, yield_now: impl Fn()) -> u64 {
+    let turn = |_| {
+        yield_now();
+        take_turn(task)
+    };
+    (0..YIELDS).map(turn).sum()
+}
+
+/// `spawn` starts a `coroutine`, and `output` unwraps what awaiting it gives.
+async fn coroutines<H: Future>(
+    spawn: impl Fn(u64) -> H,
+    output: impl Fn(H::Output) -> u64,
+) -> Figures {
+    let mut laps = Laps::new(LAPS);
+    for _ in &mut laps {
+        let mut switches = 0;
+        for task in (0..TASKS).map(&spawn).collect::<Vec<_>>() {
+            let joined = task.await;
+            switches += output(joined);
+        }
+        check(switches);
+    }
+    laps.cost(TASKS * YIELDS)
+}
+
+/// `spawn` starts a `green_thread`.
+fn green_threads<H>(spawn: impl Fn(u64) -> H, join: impl Fn(H) -> u64) -> Figures {
+    let mut laps = Laps::new(LAPS);
+    for _ in &mut laps {
+        let tasks: Vec<_> = (0..TASKS).map(&spawn).collect();
+        check(tasks.into_iter().map(&join).sum());
+    }
+    laps.cost(TASKS * YIELDS)
+}
+
+pub fn tokio() -> Result<Figures> {
+    let spawn = |task| tokio::spawn(coroutine(task, tokio::task::yield_now));
+    on_tokio(Drivers::None, async move {
+        Ok(coroutines(spawn, |joined| joined.unwrap()).await)
+    })
+}
+
+pub fn smol() -> Result<Figures> {
+    Ok(on_smol(|executor| {
+        coroutines(
+            |task| executor.spawn(coroutine(task, future::yield_now)),
+            |n| n,
+        )
+    }))
+}
+
+pub fn may() -> Result<Figures> {
+    let spawn = |task| spawn_may(move || green_thread(task, may::coroutine::yield_now));
+    Ok(on_may(move || green_threads(spawn, join_may)))
+}
