@@ -1,0 +1,411 @@
+/* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
+/*
+ * The ABI of /dev/vsched and of the vDSO that it maps into its members.
+ *
+ * Each shared field names who writes it. The module treats every word that a
+ * member can write as a hint: a wrong value upsets that domain's order and
+ * nothing else. Reserved fields must be zero.
+ */
+#ifndef _UAPI_LINUX_VSCHED_H
+#define _UAPI_LINUX_VSCHED_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define VSCHED_ABI_VERSION	1
+
+#define VSCHED_PRIORITIES	4096	/* 0 is the most urgent */
+#define VSCHED_MAX_CPUS		256
+#define VSCHED_MAX_DOMAINS	64	/* that one user owns */
+#define VSCHED_MAX_MEMBERS	256	/* of one domain */
+#define VSCHED_MAX_CARRIERS	4096	/* of one member; id 0 means none */
+#define VSCHED_MAX_SOURCES	32768	/* of one member */
+#define VSCHED_LANE_TIMERS	8
+#define VSCHED_NAME_SIZE	64	/* with the terminating NUL */
+
+/* Words that are shared, and so read and written only with atomic accesses. */
+typedef __u8 vsched_atomic8;
+typedef __u16 vsched_atomic16;
+typedef __u32 vsched_atomic32;
+typedef __u64 vsched_atomic64;
+
+/*
+ * A key is a priority above VSCHED_TIE_BITS bits of tie-break, which wrap. The
+ * lower key runs first. Any key with its top bit set means "no work".
+ */
+#define VSCHED_TIE_BITS		51
+
+/* A target says whose work an event is: a priority, and a carrier or 0. */
+#define VSCHED_TARGET_CARRIER_SHIFT	16
+
+/**
+ * struct vsched_queue - a domain's run queue on one CPU; read-only to members
+ * @rival: the best key of those who lack the baton, leaving out the holder's
+ *	own lane
+ * @hand_offs: calls of VSCHED_IOC_HAND_OFF
+ * @preemptions: times that the baton was taken from a running carrier
+ * @ticks: ticks taken, one a millisecond while the baton is held
+ * @outside_ticks: ticks that found a thread outside vsched on the CPU
+ * @shares: ticks given to starved work
+ * @alarms: timer interrupts taken for any reason
+ * @reserved: zero
+ *
+ * The module writes every field, with relaxed stores under its lock.
+ */
+struct vsched_queue {
+	vsched_atomic64 rival;
+	vsched_atomic64 hand_offs;
+	vsched_atomic64 preemptions;
+	vsched_atomic64 ticks;
+	vsched_atomic64 outside_ticks;
+	vsched_atomic64 shares;
+	vsched_atomic64 alarms;
+	__u64 reserved;
+};
+
+/**
+ * struct vsched_hints - the words of one CPU that all of a domain may write
+ * @running: the key of what runs there, for placing woken tasks
+ * @reserved: pads to whole pages
+ * @clocks: by priority, the next ticket or, under VSCHED_POLICY_FAIR, the
+ *	least virtual runtime
+ *
+ * All accesses are relaxed, and no update spans two words.
+ */
+struct vsched_hints {
+	vsched_atomic64 running;
+	__u64 reserved[511];
+	vsched_atomic64 clocks[VSCHED_PRIORITIES];
+};
+
+/**
+ * struct vsched_timer - a deadline that the module watches for a lane
+ * @deadline: CLOCK_MONOTONIC nanoseconds, or 0 if the slot is unused
+ * @target: whose work it is
+ * @reserved: zero
+ */
+struct vsched_timer {
+	vsched_atomic64 deadline;
+	vsched_atomic32 target;
+	__u32 reserved;
+};
+
+/* vsched_lane.events */
+#define VSCHED_EVENT_TIMER	1	/* a deadline has passed */
+#define VSCHED_EVENT_SOURCE	2	/* a bit of @sources is set */
+#define VSCHED_EVENT_BALANCE	4	/* work waits on a busier CPU */
+
+/**
+ * struct vsched_lane - one member's ready tasks on one CPU
+ * @key: the key of the best ready task. The member stores it, fences and loads
+ *	@holder; the module stores @holder, fences and loads it
+ * @next: the carrier that this task is bound to, or 0 (member, before @key)
+ * @holder: this member's carrier that holds the baton, or 0 (module)
+ * @events: VSCHED_EVENT_*. The module sets bits with release, and a carrier
+ *	takes them with acquire
+ * @spares: carriers that wait and accept any task (module)
+ * @event_key: the best key among @events (module, before @events)
+ * @event_source: the source behind @event_key (module, before @events)
+ * @timers_changed: set with release by the member once it has written @timers;
+ *	taken with acquire by the module
+ * @roam: the CPUs that would take over tasks which wait here (member)
+ * @timers: deadlines, in any order (member)
+ * @level_groups: bit n says that @levels[n] is not 0 (member)
+ * @levels: bit n says that a task of priority n is ready (member)
+ * @source_groups: bit n says that @sources[n] may not be 0
+ * @sources: bit n says that source n has fired. The module sets a bit here,
+ *	then in @source_groups; a carrier takes them in the other order
+ * @reserved: pads to whole pages
+ */
+struct vsched_lane {
+	vsched_atomic64 key;
+	vsched_atomic32 next;
+	vsched_atomic32 holder;
+	vsched_atomic32 events;
+	vsched_atomic32 spares;
+	vsched_atomic64 event_key;
+	vsched_atomic32 event_source;
+	vsched_atomic32 timers_changed;
+	vsched_atomic64 roam[VSCHED_MAX_CPUS / 64];
+	struct vsched_timer timers[VSCHED_LANE_TIMERS];
+	vsched_atomic64 level_groups;
+	vsched_atomic64 levels[VSCHED_PRIORITIES / 64];
+	vsched_atomic64 source_groups[VSCHED_MAX_SOURCES / 64 / 64];
+	vsched_atomic64 sources[VSCHED_MAX_SOURCES / 64];
+	__u64 reserved[414];
+};
+
+/* vsched_carrier.section, above the count of locks held */
+#define VSCHED_SECTION_OPEN	0x10000	/* between tasks: it will pick */
+
+/* vsched_carrier.attention */
+#define VSCHED_ATTN_RECHECK	1	/* hand off before running on */
+#define VSCHED_ATTN_SYNC	2	/* hand off before the next task */
+#define VSCHED_ATTN_SHARE	4	/* run what is behind @share_floor */
+#define VSCHED_ATTN_MOVED	8	/* @cpu has changed */
+#define VSCHED_ATTN_HELD	16	/* its lane holds tasks back for it */
+#define VSCHED_ATTN_SIGNALLED	32	/* the module has sent it SIGURG */
+
+/* vsched_carrier.state */
+#define VSCHED_CARRIER_FREE	0
+#define VSCHED_CARRIER_HOLDER	1
+#define VSCHED_CARRIER_WAITING	2	/* inside VSCHED_IOC_HAND_OFF */
+#define VSCHED_CARRIER_STRAY	3
+#define VSCHED_CARRIER_BLOCKED	4
+
+/* vsched_carrier.accepts, beside a single priority */
+#define VSCHED_ACCEPTS_NONE	0x1000
+#define VSCHED_ACCEPTS_ANY	0x1001
+
+/**
+ * struct vsched_carrier - a Linux thread that runs a member's tasks
+ * @key: the key of the task that it runs or waits to resume (member). The
+ *	module sets it on a grant, and changes its tie-break
+ * @section: while it is not 0, the carrier is never sent SIGURG and keeps the
+ *	baton for the domain's grace time. Only the carrier writes it, and only
+ *	its own CPU acts on it, so compiler barriers order it
+ * @guards: like @section, but it may be sent SIGURG after the grace time
+ * @attention: VSCHED_ATTN_*; either side sets and clears bits atomically
+ * @state: VSCHED_CARRIER_* (module, before @attention)
+ * @cpu: the run queue that it belongs to (module, before @attention)
+ * @id: its index (module)
+ * @accepts: which unbound tasks it runs (carrier)
+ * @nests: not 0 if it runs more urgent bound tasks on top of others (carrier)
+ * @share_floor: see VSCHED_ATTN_SHARE (module, before @attention)
+ * @nice: of its task, as in &struct vsched_task (member)
+ * @since: the cycle counter when its task was last charged (either side)
+ * @task: its &struct vsched_task, which the module never reads (member)
+ * @reserved: zero
+ */
+struct vsched_carrier {
+	vsched_atomic64 key;
+	vsched_atomic32 section;
+	vsched_atomic32 guards;
+	vsched_atomic32 attention;
+	vsched_atomic32 state;
+	vsched_atomic32 cpu;
+	vsched_atomic32 id;
+	vsched_atomic32 accepts;
+	vsched_atomic32 nests;
+	vsched_atomic32 share_floor;
+	vsched_atomic32 nice;
+	vsched_atomic64 since;
+	vsched_atomic64 task;
+	__u64 reserved[8];
+};
+
+/* vsched_source.interest, above a target */
+#define VSCHED_INTEREST_CPU_SHIFT	32
+#define VSCHED_INTEREST_ARMED_SHIFT	63
+
+/**
+ * struct vsched_source - something that wakes a member's tasks from the kernel
+ * @interest: whose work it is, and where. The member stores it, fences and
+ *	loads @ready; the module sets bits in @ready, fences and disarms it
+ * @ready: what has happened since the member last took these bits
+ * @reserved: zero
+ */
+struct vsched_source {
+	vsched_atomic64 interest;
+	vsched_atomic32 ready;
+	__u32 reserved;
+};
+
+#define VSCHED_POLICY_FIFO		0
+#define VSCHED_POLICY_ROUND_ROBIN	1
+#define VSCHED_POLICY_FAIR		2
+
+/* In a request: the domain's value, or the default for a new domain. */
+#define VSCHED_ANY	0xffffffff
+
+#define VSCHED_MAX_SLICE_MS	1000
+#define VSCHED_MAX_GRACE_US	1000000
+#define VSCHED_MAX_SHARE	50
+
+/**
+ * struct vsched_settings - what all members of a domain agree on
+ * @policy: VSCHED_POLICY_*; round-robin by default
+ * @slice_ms: the time slice, from 1; 4 by default
+ * @grace_us: how long a section or a guard defers preemption; 200 by default
+ * @share_percent: the time given to starved work; 1 by default
+ * @group: a group whose users may join; none by default
+ */
+struct vsched_settings {
+	__u32 policy;
+	__u32 slice_ms;
+	__u32 grace_us;
+	__u32 share_percent;
+	__u32 group;
+};
+
+/**
+ * struct vsched_attach - joins the calling process to a domain
+ * @size: in: the size of this structure
+ * @version: in: VSCHED_ABI_VERSION
+ * @flags: in: zero
+ * @owner: in: the user whose domain it is, or VSCHED_ANY for the caller
+ * @name: in: the domain's name, padded with NULs
+ * @settings: in: what the caller requires; out: the domain's, also on EEXIST
+ * @cpus: out: the length of @queues, @hints and @lanes
+ * @image: out: the address of the vDSO's ELF header
+ * @image_size: out: its size in bytes
+ * @queues: out: the address of an array of &struct vsched_queue
+ * @hints: out: of &struct vsched_hints
+ * @lanes: out: of &struct vsched_lane
+ * @carriers: out: of &struct vsched_carrier
+ * @sources: out: of &struct vsched_source
+ * @size_mapped: out: the bytes from @image that hold all of these. Unmapping
+ *	them ends the membership
+ */
+struct vsched_attach {
+	__u32 size;
+	__u32 version;
+	__u32 flags;
+	__u32 owner;
+	__u8 name[VSCHED_NAME_SIZE];
+	struct vsched_settings settings;
+	__u32 cpus;
+	__u64 image;
+	__u64 image_size;
+	__u64 queues;
+	__u64 hints;
+	__u64 lanes;
+	__u64 carriers;
+	__u64 sources;
+	__u64 size_mapped;
+};
+
+#define VSCHED_IOC_MAGIC	0xB9
+
+/* In the argument of VSCHED_IOC_HAND_OFF: give up after this many ms, if not 0 */
+#define VSCHED_HAND_OFF_TIMEOUT_SHIFT	16
+/* In the argument of VSCHED_IOC_KICK */
+#define VSCHED_KICK_CARRIER_SHIFT	16
+
+/*
+ * Only the address space that attached may make the calls after ATTACH. Others
+ * get EPERM, and all get ENOTCONN before ATTACH and once the member has left.
+ *
+ * VERSION   Returns the module's VSCHED_ABI_VERSION.
+ * ATTACH    EPROTO: another version. EEXIST: other settings. EBUSY: this file
+ *           has attached before. ENOENT: @owner has no such domain open to the
+ *           caller. EDQUOT: too many domains. EUSERS: too many members.
+ * DETACH    Leaves the domain. The pages stay mapped.
+ * ENROL     Makes the calling thread a carrier on the given CPU, until it
+ *           exits, and returns its id. EBUSY: it is one. EMFILE: too many.
+ * HAND_OFF  Publishes the key and the lane of the calling carrier, whose id is
+ *           given, and returns 0 once it holds the baton. EINTR and ETIMEDOUT
+ *           withdraw it; EXDEV says that Linux has moved it to another CPU.
+ * KICK      Has the module read the caller's lane on the given CPU. If a
+ *           carrier is given too, its key is read, and if it waits on another
+ *           CPU, it joins this one.
+ */
+enum {
+	VSCHED_IOC_VERSION	= _IO(VSCHED_IOC_MAGIC, 0),
+	VSCHED_IOC_ATTACH	= _IOWR(VSCHED_IOC_MAGIC, 1, struct vsched_attach),
+	VSCHED_IOC_DETACH	= _IO(VSCHED_IOC_MAGIC, 2),
+	VSCHED_IOC_ENROL	= _IO(VSCHED_IOC_MAGIC, 3),
+	VSCHED_IOC_HAND_OFF	= _IO(VSCHED_IOC_MAGIC, 4),
+	VSCHED_IOC_KICK		= _IO(VSCHED_IOC_MAGIC, 5),
+};
+
+/* The vDSO. Nothing below is seen by the module. */
+
+#define VSCHED_VDSO_VERSION	"VSCHED_1"
+
+/* In vsched_task.priority: only a carrier that accepts any task may run it. */
+#define VSCHED_TASK_BLOCKS	0x8000
+
+/**
+ * struct vsched_task - a task, as the queue knows it
+ * @opaque: the vDSO's; zero to begin with
+ * @priority: with VSCHED_TASK_BLOCKS if it applies; see __vsched_reprioritize()
+ * @carrier: the only carrier that may run it, or 0
+ * @place: the vDSO's; zero to begin with
+ * @cpu: the lane that it was last queued in (vDSO)
+ * @nice: its nice value plus 20
+ */
+struct vsched_task {
+	__u64 opaque[4];
+	vsched_atomic16 priority;
+	vsched_atomic16 carrier;
+	vsched_atomic16 place;
+	vsched_atomic8 cpu;
+	vsched_atomic8 nice;
+};
+
+/* The part of a lane that lives in the member's own memory. */
+struct vsched_local {
+	__u64 opaque[VSCHED_PRIORITIES + 32];
+};
+
+/* Results of __vsched_pick() that are not tasks */
+#define VSCHED_PICK_HAND_OFF	0	/* another carrier must run, or none */
+#define VSCHED_PICK_EVENTS	1	/* take the lane's events, and pick again */
+#define VSCHED_PICK_MISPLACED	2	/* wake @self->task in its right lane */
+
+#ifndef __KERNEL__
+
+/*
+ * In these calls, @self is the calling carrier, which must be in a section. It
+ * is NULL where a thread that is no carrier may call. A queued task must not
+ * move or be freed.
+ */
+
+/* Sets up the zeroed @local as the lane on @cpu of the member behind @fd. */
+void __vsched_init(struct vsched_local *local, const struct vsched_attach *attach,
+		   int fd, __u32 cpu);
+
+/*
+ * Queues @task, which must not be queued, and sees to it that it preempts if it
+ * should. @event_key is the key of the event that woke it, if any.
+ */
+void __vsched_wake(struct vsched_local *local, struct vsched_carrier *self,
+		   struct vsched_task *task, __u64 event_key);
+
+/* Queues @yielded unless it is NULL, then takes the task that @self is to run. */
+struct vsched_task *__vsched_pick(struct vsched_local *local, struct vsched_carrier *self,
+				  struct vsched_task *yielded);
+
+/*
+ * The same for a carrier that nests, on top of a task whose key is @below. With
+ * nothing to run it restores that key, and sets VSCHED_ATTN_RECHECK if it must
+ * hand off before resuming that task.
+ */
+struct vsched_task *__vsched_pick_above(struct vsched_local *local, struct vsched_carrier *self,
+					struct vsched_task *yielded, __u64 below);
+
+/* Under VSCHED_POLICY_FAIR, charges @task, which @self is about to stop running. */
+void __vsched_charge(struct vsched_carrier *self, struct vsched_task *task);
+
+/* Makes VSCHED_IOC_HAND_OFF, and returns 0 or a negative errno. */
+int __vsched_hand_off(struct vsched_local *local, struct vsched_carrier *self, __u32 timeout_ms);
+
+/* Makes VSCHED_IOC_KICK, and returns 0 or a negative errno. */
+int __vsched_kick(struct vsched_local *local, __u32 carrier);
+
+/*
+ * Applies a change of @task's priority, whether it is queued or runs. Store the
+ * priority, fence, and pass the lane that @task->cpu names. Returns 0 if the
+ * task has since moved to another lane.
+ */
+int __vsched_reprioritize(struct vsched_local *local, struct vsched_carrier *self,
+			  struct vsched_task *task);
+
+/*
+ * Chooses among @cpus, a bitmap that has @local's CPU, for work of @priority.
+ * Given @self, work that would be next after its task stays with it.
+ */
+__u32 __vsched_place(struct vsched_local *local, struct vsched_carrier *self,
+		     const __u64 *cpus, __u32 priority);
+
+/*
+ * Takes a task near the front of @local that @wanted agrees to, or NULL. With
+ * @wanted NULL it takes any task, even one held back for a busy carrier.
+ */
+struct vsched_task *__vsched_steal(struct vsched_local *local,
+				   int (*wanted)(struct vsched_task *task, __u32 cpu), __u32 cpu);
+
+#endif /* __KERNEL__ */
+
+#endif /* _UAPI_LINUX_VSCHED_H */

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The small share of a busy CPU that goes to starved work.
+//!
+//! A parked carrier may hold a lock that a spinner waits for. So when the CPU has been busy for a
+//! whole period, one tick goes to work less urgent than all that ran in it. Anything more urgent
+//! than the least urgent that ran, the *floor*, still preempts.
+
+use super::baton::Winner;
+use super::{Arbiter, Host, Seat, count};
+use crate::bitmap::Levels;
+use crate::key::Key;
+use crate::node::Ptr;
+use crate::sync::Ordering::*;
+use vsched_uapi::*;
+
+/// Ticks past the period to wait for the floor's own work, which is what pays for the share.
+const PATIENCE: u32 = 8;
+
+#[derive(Default)]
+pub(super) struct Share {
+    busy_ticks: u32,
+    floor: u32,
+    is_running: bool,
+}
+
+impl Share {
+    /// The floor, while a share is running.
+    #[inline]
+    pub(super) fn floor(&self) -> Option<u32> {
+        self.is_running.then_some(self.floor)
+    }
+
+    /// Tells a new holder if it runs on a share.
+    #[inline]
+    pub(super) fn mark(&self, holder: &vsched_carrier) {
+        if self.is_running {
+            holder.share_floor.store(self.floor, Relaxed);
+            holder.attention.fetch_or(VSCHED_ATTN_SHARE, Release);
+        }
+    }
+}
+
+impl Arbiter {
+    /// Starts or ends a share. `is_settled` says that `holder` is in no section.
+    pub(super) fn tick_share(
+        &mut self,
+        holder: Ptr<Seat>,
+        key: Key,
+        is_settled: bool,
+        host: &mut impl Host,
+    ) {
+        let Some(period) = 100u32.checked_div(self.settings.share_percent) else {
+            return;
+        };
+        let share = &mut self.share;
+        if share.is_running || share.busy_ticks >= period + PATIENCE {
+            *share = Share::default();
+            holder
+                .shared
+                .attention
+                .fetch_and(!VSCHED_ATTN_SHARE, Relaxed);
+            return;
+        }
+        share.busy_ticks += 1;
+        if !key.is_none() {
+            share.floor = share.floor.max(key.priority());
+        }
+        if share.busy_ticks + 1 < period || key.priority() != share.floor {
+            return;
+        }
+        let is_shielded = !is_settled || holder.shared.guards.load(Relaxed) != 0;
+        match self.starved() {
+            None => self.share = Share::default(),
+            // It may be in a section most of the time, so ask it rather than wait for luck.
+            Some(_) if is_shielded => {
+                self.begin_share();
+                self.share.mark(&holder.shared);
+                holder
+                    .shared
+                    .attention
+                    .fetch_or(VSCHED_ATTN_RECHECK, Release);
+            }
+            Some(_) => {
+                self.begin_share();
+                self.unseat(holder);
+                self.settle(holder);
+                holder.lane.get().inspect(|&lane| self.refresh(lane, host));
+            }
+        }
+    }
+
+    fn begin_share(&mut self) {
+        self.share.is_running = true;
+        count(&self.queue.shares);
+    }
+
+    /// Who gets the free baton in place of `best`, if a share is running.
+    #[inline]
+    pub(super) fn continue_share(&mut self, best: Option<Winner>) -> Option<Winner> {
+        let floor = self.share.floor()?;
+        self.next_share(best.filter(|best| best.key.priority() < floor))
+    }
+
+    #[cold]
+    fn next_share(&mut self, urgent: Option<Winner>) -> Option<Winner> {
+        let winner = if urgent.is_some() {
+            None
+        } else {
+            self.starved()
+        };
+        let Some(winner) = winner else {
+            self.share = Share::default();
+            return None;
+        };
+        let now = self.queue.shares.load(Relaxed);
+        match winner.seat.lane.get() {
+            Some(lane) if winner.for_lane => lane.shared_at.set(now),
+            _ => winner.seat.shared_at.set(now),
+        }
+        Some(winner)
+    }
+
+    /// The claim behind the floor that has gone longest without a share.
+    fn starved(&self) -> Option<Winner> {
+        let floor = self.share.floor;
+        let lanes = || self.lanes.iter().filter_map(|node| node.value.get());
+        let tasks = lanes().filter_map(|lane| {
+            let event = lane.event.get().0;
+            let has_event = lane.shared.events.load(Relaxed) != 0 && !event.is_none();
+            let event = Some(event.priority()).filter(|&at| has_event && at > floor);
+            let priority = Levels(&lane.shared).first_after(floor).or(event)?;
+            let winner = Winner {
+                seat: lane.spare()?,
+                key: Key::new(priority, 0),
+                for_lane: true,
+            };
+            Some((lane.shared_at.get(), winner))
+        });
+        let carriers = lanes()
+            .flat_map(|lane| lane.parked.iter())
+            .chain(self.strays.iter());
+        let carriers = carriers.filter_map(|node| {
+            let seat = node.value.get().filter(|seat| seat.is_ranked.get())?;
+            let winner = Winner {
+                seat,
+                key: seat.claim.key.get(),
+                for_lane: false,
+            };
+            (winner.key.priority() > floor).then_some((seat.shared_at.get(), winner))
+        });
+        carriers
+            .chain(tasks)
+            .min_by_key(|&(at, _)| at)
+            .map(|(_, winner)| winner)
+    }
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Catching the carriers that run without the baton.
+
+use super::{Arbiter, Host, NEVER, TICK_NS};
+use crate::sync::Ordering::*;
+use vsched_uapi::*;
+
+/// The first wait for a stray to come back to user space. Each further one is twice as long.
+const FIRST_RETRY_NS: u64 = 25_000;
+
+/// Strays that one attempt looks at.
+const STRAYS_PER_CHASE: usize = 32;
+
+/// The threads to send `SIGURG` to, once the lock is dropped. 0 ends the list.
+pub type Victims = [usize; 4];
+
+pub(super) struct Chase {
+    is_due: bool,
+    pub(super) retry_at: u64,
+    retry_after: u64,
+}
+
+impl Default for Chase {
+    fn default() -> Self {
+        Self {
+            is_due: false,
+            retry_at: NEVER,
+            retry_after: FIRST_RETRY_NS,
+        }
+    }
+}
+
+impl Chase {
+    /// There is a new stray.
+    #[inline]
+    pub(super) fn begin(&mut self) {
+        self.is_due = true;
+        self.retry_after = FIRST_RETRY_NS;
+    }
+
+    pub(super) fn alarm(&mut self, now: u64) {
+        self.is_due = true;
+        if self.retry_at <= now {
+            self.retry_at = NEVER;
+        }
+    }
+}
+
+impl Arbiter {
+    /// Whether the host should call [`Self::chase`].
+    #[inline]
+    pub fn has_strays_to_chase(&self) -> bool {
+        self.strays.front().is_some() && self.chase.is_due
+    }
+
+    /// Chooses the strays that can be signalled now, and sets the alarm for the others.
+    #[must_use]
+    pub fn chase(&mut self, host: &mut impl Host) -> Victims {
+        let mut victims = Victims::default();
+        if host.delegate() {
+            return victims;
+        }
+        self.chase.is_due = false;
+        let mut slots = victims.iter_mut();
+        let mut must_retry = false;
+        let last = self.strays.back();
+        for _ in 0..STRAYS_PER_CHASE {
+            let Some(node) = self.strays.rotate() else {
+                break;
+            };
+            let Some(seat) = node.value.get() else { break };
+            let attention = seat.shared.attention.load(Relaxed);
+            if self.holder == Some(seat) && attention & VSCHED_ATTN_RECHECK == 0 {
+                // It has gone to the nested task by itself.
+                self.unlink(seat);
+            } else if attention & VSCHED_ATTN_SIGNALLED == 0
+                // At the end of a section, it hands off by itself.
+                && seat.shared.section.load(Relaxed) == 0
+            {
+                match host.can_interrupt(&seat).then(|| slots.next()).flatten() {
+                    Some(slot) => {
+                        seat.shared
+                            .attention
+                            .fetch_or(VSCHED_ATTN_SIGNALLED, Relaxed);
+                        *slot = seat.thread();
+                    }
+                    None => must_retry = true,
+                }
+            }
+            if Some(node) == last {
+                break;
+            }
+        }
+
+        // From a tick's length on, the tick itself does the retrying.
+        if must_retry && self.chase.retry_at == NEVER && self.chase.retry_after < TICK_NS {
+            self.chase.retry_at = host.now() + self.chase.retry_after;
+            self.chase.retry_after *= 2;
+            self.clock.is_stale = true;
+            self.arm(host);
+        }
+        victims
+    }
+}

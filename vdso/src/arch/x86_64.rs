@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+use core::arch::{asm, x86_64::_rdtsc};
+
+pub(crate) const SYS_IOCTL: usize = 16;
+pub(crate) const SYS_FUTEX: usize = 202;
+
+/// A counter of steady but unknown rate, the same in user space and in the kernel.
+#[inline]
+pub fn cycles() -> u64 {
+    // SAFETY: Every x86-64 processor has the instruction.
+    unsafe { _rdtsc() }
+}
+
+/// # Safety
+///
+/// The system call must be sound with these arguments.
+#[inline]
+pub(crate) unsafe fn syscall(number: usize, args: [usize; 4]) -> isize {
+    let result;
+    // SAFETY: The caller vouches for the call, which changes only the registers named here.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") args[0],
+            in("rsi") args[1],
+            in("rdx") args[2],
+            in("r10") args[3],
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a carrier runs next.
+
+use super::{Lane, Task, is_available};
+use crate::kernel::Kernel;
+use crate::key::Key;
+use crate::node::Ptr;
+use crate::policy::{self, Policy};
+use crate::sync::Ordering::*;
+use vsched_uapi::*;
+
+/// What a carrier is to do.
+#[must_use]
+pub enum Pick {
+    /// Run this task.
+    Task(Ptr<Task>),
+    /// Wake the task that the carrier's `task` word names in the lane where it belongs.
+    Misplaced,
+    /// Take the lane's events, and pick again.
+    Events,
+    /// Hand off: another carrier must run, or none.
+    HandOff,
+}
+
+/// A step of the slow path.
+enum Step {
+    Done(Pick),
+    /// A task was held back, and this carrier now has its key.
+    Lent(u32),
+}
+
+#[inline]
+fn accepts(me: &vsched_carrier, task: &Task) -> bool {
+    match task.carrier() {
+        0 => {
+            let accepts = me.accepts.load(Relaxed);
+            accepts == VSCHED_ACCEPTS_ANY || accepts == task.value.priority.load(Relaxed).into()
+        }
+        carrier => carrier == me.id.load(Relaxed),
+    }
+}
+
+#[cold]
+fn misplaced(me: &vsched_carrier, task: Ptr<Task>) -> Pick {
+    me.task.store(task.as_raw().as_ptr() as u64, Relaxed);
+    Pick::Misplaced
+}
+
+impl Lane {
+    /// Queues `yielded`, and says what `me` is to do.
+    #[inline]
+    pub fn pick<K: Kernel>(&self, me: &vsched_carrier, yielded: Option<Ptr<Task>>) -> Pick {
+        match yielded {
+            Some(task) => self.pick_after_yield::<K>(me, task),
+            None => self.pick_next::<K>(me),
+        }
+    }
+
+    /// Whether `me` holds the baton and the arbiter has no news for it.
+    #[inline]
+    fn is_quiet(&self, me: &vsched_carrier) -> bool {
+        me.attention.load(Relaxed) | self.shared.events.load(Relaxed) == 0
+    }
+
+    #[inline]
+    fn is_due(&self, me: &vsched_carrier, task: &Task) -> bool {
+        accepts(me, task) && !Key::load(&self.queue.rival).before(task.key.get())
+    }
+
+    /// The common yield, to an equal of the same member. It calls nothing, so it saves no registers.
+    #[inline]
+    fn pick_after_yield<K: Kernel>(&self, me: &vsched_carrier, task: Ptr<Task>) -> Pick {
+        if self.policy != Policy::Fair && self.is_quiet(me) && self.lock.try_lock() {
+            let priority = task.priority();
+            let next = self.ready.best_in_turn(priority);
+            let next = next.filter(|next| self.is_due(me, next));
+            if let Some(next) = next {
+                task.key.set(policy::ticket(&self.hints, priority));
+                self.ready.cycle(next, task);
+                self.run(me, next);
+            }
+            self.lock.unlock::<K>();
+            if let Some(next) = next {
+                return Pick::Task(next);
+            }
+        }
+        self.pick_above::<K>(me, Some(task), Key::NONE)
+    }
+
+    #[inline]
+    fn pick_next<K: Kernel>(&self, me: &vsched_carrier) -> Pick {
+        if !self.is_quiet(me) {
+            return self.pick_above::<K>(me, None, Key::NONE);
+        }
+        let pick = self.locked::<K, _>(|| match self.ready.best() {
+            Some(task) if self.is_due(me, &task) => Some(self.take(me, task)),
+            Some(task) if self.is_in_the_way(me, &task) => None,
+            _ => Some(self.stand_down(me, Key::NONE)),
+        });
+        pick.unwrap_or_else(|| self.pick_above::<K>(me, None, Key::NONE))
+    }
+
+    /// [`Self::pick`] in full, among the tasks that preempt `below`.
+    #[inline(never)]
+    pub fn pick_above<K: Kernel>(
+        &self,
+        me: &vsched_carrier,
+        mut yielded: Option<Ptr<Task>>,
+        below: Key,
+    ) -> Pick {
+        if let Some(task) = yielded.filter(|_| me.cpu.load(Relaxed) != self.cpu) {
+            return misplaced(me, task);
+        }
+        loop {
+            let step = self.locked::<K, _>(|| {
+                if let Some(task) = yielded.take() {
+                    self.enqueue(task, Key::NONE);
+                    self.ready.publish();
+                }
+                self.step(me, below)
+            });
+            match step {
+                Step::Done(pick) => return pick,
+                Step::Lent(carrier) => self.kick::<K>(carrier),
+            };
+        }
+    }
+
+    #[inline]
+    fn step(&self, me: &vsched_carrier, below: Key) -> Step {
+        // Cleared before the words are read, so that a later change raises it again.
+        const SEEN: u32 = VSCHED_ATTN_RECHECK | VSCHED_ATTN_HELD;
+        let attention = me.attention.fetch_and(!SEEN, Acquire);
+        if attention & VSCHED_ATTN_HELD != 0 {
+            self.ready.release(me.id.load(Relaxed));
+            self.ready.publish();
+        }
+        if attention & VSCHED_ATTN_MOVED != 0 || !self.is_holder(me) {
+            me.attention.fetch_or(VSCHED_ATTN_RECHECK, Relaxed);
+            return Step::Done(self.stand_down(me, below));
+        }
+
+        let is_shared = attention & VSCHED_ATTN_SHARE != 0 && below.is_none();
+        loop {
+            let (rival, event) = (Key::load(&self.queue.rival), self.event_key());
+            let best = self.ready.best();
+            let key = best.map_or(Key::NONE, |task| task.key.get());
+            let is_event_due = is_shared || event.before(key) && !rival.before(event);
+            if is_event_due && event.preempts(below) {
+                event.store(&me.key);
+                me.task.store(0, Relaxed);
+                return Step::Done(Pick::Events);
+            }
+            let due = if is_shared {
+                self.starved(me)
+            } else {
+                best.filter(|_| !rival.before(key) && key.preempts(below))
+            };
+            let Some(task) = due else { break };
+
+            let owner = self.carrier(task.carrier());
+            if task.carrier() != 0 && owner.cpu.load(Relaxed) != self.cpu {
+                self.ready.remove(task);
+                self.ready.publish();
+                return Step::Done(misplaced(me, task));
+            }
+            if accepts(me, &task) {
+                if attention & VSCHED_ATTN_SYNC != 0 {
+                    me.attention.fetch_or(VSCHED_ATTN_RECHECK, Relaxed);
+                }
+                return Step::Done(self.take(me, task));
+            }
+            // A share is one carrier's. Another can get the next only by waiting with a key.
+            if task.carrier() == 0 || !is_shared && is_available(owner, task.key.get()) {
+                break;
+            }
+            if self.hold(task, owner) {
+                return Step::Lent(task.carrier());
+            }
+        }
+
+        let pick = self.stand_down(me, below);
+        if attention & VSCHED_ATTN_SYNC != 0 || self.best_waiting().preempts(below) {
+            me.attention.fetch_or(VSCHED_ATTN_RECHECK, Relaxed);
+        }
+        Step::Done(pick)
+    }
+
+    /// Whether `task` is bound to a carrier that will not come for it.
+    #[inline]
+    fn is_in_the_way(&self, me: &vsched_carrier, task: &Task) -> bool {
+        let owner = self.carrier(task.carrier());
+        task.carrier() != 0
+            && !core::ptr::eq(owner, me)
+            && (owner.cpu.load(Relaxed) != self.cpu || !is_available(owner, task.key.get()))
+    }
+
+    /// Sets `task` aside until `owner` next picks. Returns whether that improved `owner`'s key.
+    #[cold]
+    fn hold(&self, task: Ptr<Task>, owner: &vsched_carrier) -> bool {
+        self.ready.hold(task);
+        self.ready.publish();
+        owner.attention.fetch_or(VSCHED_ATTN_HELD, Relaxed);
+        let lends = task.key.get().preempts(Key::load(&owner.key));
+        if lends {
+            task.key.get().store(&owner.key);
+        }
+        lends
+    }
+
+    /// The task to give a share to: the starved priorities take turns.
+    #[cold]
+    fn starved(&self, me: &vsched_carrier) -> Option<Ptr<Task>> {
+        let floor = me.share_floor.load(Relaxed);
+        if self.best_waiting().priority() < floor {
+            return None;
+        }
+        let task = self.ready.first_after(self.shared_last.get().max(floor));
+        let task = task.or_else(|| self.ready.first_after(floor))?;
+        self.shared_last.set(task.key.get().priority());
+        Some(task)
+    }
+
+    #[inline]
+    fn take(&self, me: &vsched_carrier, task: Ptr<Task>) -> Pick {
+        self.ready.remove(task);
+        self.ready.publish();
+        self.run(me, task);
+        task.key.get().store(&self.hints.running);
+        if self.policy == Policy::Fair {
+            me.nice.store(task.value.nice.load(Relaxed).into(), Relaxed);
+            policy::start(&self.hints, me, task.key.get());
+        }
+        Pick::Task(task)
+    }
+
+    #[inline]
+    fn run(&self, me: &vsched_carrier, task: Ptr<Task>) {
+        task.value.place.store(me.id.load(Relaxed) as u16, Relaxed);
+        me.task.store(task.as_raw().as_ptr() as u64, Relaxed);
+        task.key.get().store(&me.key);
+    }
+
+    #[inline]
+    fn stand_down(&self, me: &vsched_carrier, key: Key) -> Pick {
+        me.task.store(0, Relaxed);
+        key.store(&me.key);
+        Pick::HandOff
+    }
+}

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A lane's tasks, sorted by key.
+//!
+//! Nearly every task is ready later than all others of its priority, and joins that priority's
+//! ring in constant time. The few that belong in the middle of a ring wait in one heap.
+
+use super::Task;
+use crate::bitmap::Levels;
+use crate::heap::Heap;
+use crate::key::Key;
+use crate::node::Ptr;
+use crate::ring::Ring;
+use crate::sync::Ordering::Relaxed;
+use core::cell::Cell;
+use vsched_uapi::{VSCHED_MAX_CARRIERS, VSCHED_PRIORITIES, vsched_lane};
+
+type Tasks = Ring<Key, super::TaskInfo>;
+
+/// Where a queued task is. All are above every carrier's id.
+const IN_RING: u16 = VSCHED_MAX_CARRIERS as u16;
+const IN_HEAP: u16 = IN_RING + 1;
+const HELD: u16 = IN_RING + 2;
+
+/// The lane's lock guards all of it.
+#[repr(C)]
+pub(super) struct Ready {
+    shared: Ptr<vsched_lane>,
+    /// The most urgent priority whose ring has tasks, or `VSCHED_PRIORITIES`.
+    first: Cell<usize>,
+    out_of_turn: Heap<Key, super::TaskInfo>,
+    /// Tasks whose carrier is busy. They must not hide the tasks behind them.
+    held: Tasks,
+    /// The last is always empty, so that `first` can always be looked up.
+    rings: [Tasks; VSCHED_PRIORITIES as usize + 1],
+}
+
+impl Ready {
+    /// Completes a zeroed queue.
+    pub(super) fn init(&mut self, shared: Ptr<vsched_lane>) {
+        self.shared = shared;
+        self.first.set(VSCHED_PRIORITIES as usize);
+    }
+
+    #[inline]
+    fn ring(&self, priority: u32) -> &Tasks {
+        &self.rings[(priority % VSCHED_PRIORITIES) as usize]
+    }
+
+    #[inline]
+    fn first_ring(&self) -> &Tasks {
+        // SAFETY: `first` is a priority or `VSCHED_PRIORITIES`, and each of those has a ring.
+        unsafe { self.rings.get_unchecked(self.first.get()) }
+    }
+
+    #[inline]
+    pub(super) fn contains(task: &Task) -> bool {
+        task.value.place.load(Relaxed) >= IN_RING
+    }
+
+    /// The task with the best key.
+    #[inline]
+    pub(super) fn best(&self) -> Option<Ptr<Task>> {
+        match (self.first_ring().front(), self.out_of_turn.top()) {
+            (Some(front), Some(top)) if !top.key.get().before(front.key.get()) => Some(front),
+            (front, top) => top.or(front),
+        }
+    }
+
+    /// The best task if it has `priority`, and [`Self::cycle`] can take it.
+    #[inline]
+    pub(super) fn best_in_turn(&self, priority: u32) -> Option<Ptr<Task>> {
+        let in_turn = self.first.get() == priority as usize && self.out_of_turn.top().is_none();
+        self.first_ring().front().filter(|_| in_turn)
+    }
+
+    /// Takes `best`, which [`Self::best_in_turn`] gave, and queues `last` behind its equals.
+    #[inline]
+    pub(super) fn cycle(&self, best: Ptr<Task>, last: Ptr<Task>) {
+        last.value.place.store(IN_RING, Relaxed);
+        self.publish_task(self.first_ring().cycle(best, last));
+    }
+
+    /// Queues `task` by its key.
+    #[inline]
+    pub(super) fn insert(&self, task: Ptr<Task>) {
+        let key = task.key.get();
+        let priority = key.priority() % VSCHED_PRIORITIES;
+        let ring = self.ring(priority);
+        match ring.back() {
+            Some(back) if key.lead(back.key.get()) < 0 => return self.insert_out_of_turn(task),
+            Some(_) => {}
+            None => {
+                Levels(&self.shared).insert(priority);
+                self.first.set(self.first.get().min(priority as usize));
+            }
+        }
+        ring.push_back(task);
+        task.value.place.store(IN_RING, Relaxed);
+    }
+
+    #[cold]
+    fn insert_out_of_turn(&self, task: Ptr<Task>) {
+        let ring = self.ring(task.key.get().priority());
+        let is_ahead = |front: Ptr<Task>| task.key.get().before(front.key.get());
+        if ring.front().is_some_and(is_ahead) {
+            ring.push_front(task);
+            task.value.place.store(IN_RING, Relaxed);
+        } else {
+            self.out_of_turn.push(task);
+            task.value.place.store(IN_HEAP, Relaxed);
+        }
+    }
+
+    /// Takes out `task`, which must be queued here.
+    #[inline]
+    pub(super) fn remove(&self, task: Ptr<Task>) {
+        if task.value.place.load(Relaxed) != IN_RING {
+            return self.remove_out_of_turn(task);
+        }
+        task.value.place.store(0, Relaxed);
+        let priority = task.key.get().priority();
+        let ring = self.ring(priority);
+        ring.remove(task);
+        if ring.front().is_none() {
+            let levels = Levels(&self.shared);
+            levels.remove(priority);
+            self.first
+                .set(levels.first().unwrap_or(VSCHED_PRIORITIES) as usize);
+        }
+    }
+
+    #[cold]
+    fn remove_out_of_turn(&self, task: Ptr<Task>) {
+        match task.value.place.load(Relaxed) {
+            IN_HEAP => self.out_of_turn.remove(task),
+            _ => self.held.remove(task),
+        }
+        task.value.place.store(0, Relaxed);
+    }
+
+    /// Sets the queued `task` aside until [`Self::release`].
+    pub(super) fn hold(&self, task: Ptr<Task>) {
+        self.remove(task);
+        self.held.push_back(task);
+        task.value.place.store(HELD, Relaxed);
+    }
+
+    /// Queues again the tasks that were held for `carrier`.
+    pub(super) fn release(&self, carrier: u32) {
+        for task in self.held.iter().filter(|task| task.carrier() == carrier) {
+            self.held.remove(task);
+            self.insert(task);
+        }
+    }
+
+    /// A task that is set aside.
+    pub(super) fn any_held(&self) -> Option<Ptr<Task>> {
+        self.held.front()
+    }
+
+    /// The first task of the next priority that is less urgent than `priority`.
+    pub(super) fn first_after(&self, priority: u32) -> Option<Ptr<Task>> {
+        self.ring(Levels(&self.shared).first_after(priority)?)
+            .front()
+    }
+
+    /// The best task and then, at most `width` from each priority, those behind it.
+    pub(super) fn fronts(&self, width: usize) -> impl Iterator<Item = Ptr<Task>> + '_ {
+        let levels = Levels(&self.shared);
+        let priorities = core::iter::successors(levels.first(), move |&at| levels.first_after(at));
+        let fronts = priorities.flat_map(move |priority| self.ring(priority).iter().take(width));
+        self.best().into_iter().chain(fronts)
+    }
+
+    /// Tells the arbiter of the best task. Every change ends with this.
+    #[inline]
+    pub(super) fn publish(&self) {
+        match self.best() {
+            Some(task) => self.publish_task(task),
+            None => Key::NONE.store(&self.shared.key),
+        }
+    }
+
+    #[inline]
+    pub(super) fn publish_task(&self, best: Ptr<Task>) {
+        self.shared.next.store(best.carrier(), Relaxed);
+        self.shared.key.store(best.key.get().0, Relaxed);
+    }
+}
