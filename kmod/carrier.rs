@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A thread that runs a member's tasks, and its hand-off.
+
+use super::member::Member;
+use super::run_queue::Linux;
+use super::sys::{self, Thread, errno};
+use super::threads;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*, compiler_fence};
+use kernel::{bindings, prelude::*};
+use vsched_uapi::*;
+use vsched_vdso::arbiter::{Arbiter, Seat};
+use vsched_vdso::node::Ptr;
+
+/// A seat of a member. Threads come and go; this lives as long as the member.
+///
+/// # Invariants
+///
+/// `member` owns this, and `seat.cpu` is one of its domain's CPUs.
+#[repr(C)]
+pub(crate) struct Carrier {
+    seat: Seat,
+    member: NonNull<Member>,
+    /// The id of its thread, or 0 once the seat may be taken again.
+    thread: AtomicUsize,
+    // Only its thread uses the rest.
+    is_handing_off: AtomicBool,
+    has_blocked: AtomicBool,
+    /// Until its first grant it may be on any CPU, since its starter has yet to place it.
+    has_run: AtomicBool,
+}
+
+// SAFETY: The seat's cells are used only under the lock that `with_arbiter` takes.
+unsafe impl Send for Carrier {}
+// SAFETY: As above.
+unsafe impl Sync for Carrier {}
+
+impl Carrier {
+    /// # Safety
+    ///
+    /// `member` must own the result, and keep it in place.
+    pub(crate) unsafe fn new(member: &Member, id: u32) -> Result<Self> {
+        Ok(Self {
+            // SAFETY: The member owns the array too.
+            seat: Seat::new(id, unsafe { member.carriers.lend(id) }?),
+            member: member.into(),
+            thread: AtomicUsize::new(0),
+            is_handing_off: AtomicBool::new(false),
+            has_blocked: AtomicBool::new(false),
+            has_run: AtomicBool::new(false),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn seat(&self) -> Ptr<Seat> {
+        // SAFETY: The seat is the first field. It is retired from its arbiter before it is freed.
+        unsafe { Ptr::new(NonNull::from(self).cast()) }
+    }
+
+    #[inline]
+    fn member(&self) -> &Member {
+        // SAFETY: By the invariant.
+        unsafe { self.member.as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn thread(&self) -> usize {
+        self.thread.load(Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn is_handing_off(&self) -> bool {
+        self.is_handing_off.load(Relaxed)
+    }
+
+    /// Runs `work` under the lock that guards the seat.
+    #[inline]
+    fn with_arbiter<R>(&self, mut work: impl FnMut(&mut Arbiter, &mut Linux<'_>) -> R) -> R {
+        loop {
+            let queue = self.member().domain.run_queue(self.seat.cpu.load(Acquire));
+            let result = queue.and_then(|queue| {
+                queue.run(|arbiter, linux| linux.guards(&self.seat).then(|| work(arbiter, linux)))
+            });
+            if let Some(result) = result {
+                return result;
+            }
+        }
+    }
+
+    /// Gives this free seat to the calling thread, on `cpu`. The member's mutex must be held.
+    pub(crate) fn enrol(&self, cpu: u32) -> Result {
+        let lane = self.member().lane(cpu).ok_or(EINVAL)?;
+        let thread = Thread::current().id();
+        threads::insert(thread, self)?;
+        self.has_blocked.store(false, Relaxed);
+        self.has_run.store(false, Relaxed);
+        // INVARIANT: The member has a lane on `cpu`.
+        self.with_arbiter(|_, _| self.seat.cpu.store(cpu, Release));
+        self.with_arbiter(|arbiter, _| arbiter.enrol(self.seat(), lane, thread));
+        self.thread.store(thread, Release);
+        Ok(())
+    }
+
+    /// Takes the seat from its thread, if it has one.
+    pub(crate) fn retire(&self) {
+        let thread = self.thread();
+        if thread != 0 {
+            self.with_arbiter(|arbiter, linux| arbiter.retire(self.seat(), linux));
+            threads::remove(thread, self);
+            self.thread.store(0, Release);
+        }
+    }
+
+    /// `VSCHED_IOC_HAND_OFF`, made by this carrier's thread, `current`.
+    #[inline]
+    pub(crate) fn hand_off(&self, current: Thread, timeout_ms: u32) -> Result {
+        let shared = self.seat.shared;
+        if shared.attention.load(Relaxed) & VSCHED_ATTN_MOVED != 0
+            && shared.section.load(Relaxed) & VSCHED_SECTION_OPEN != 0
+        {
+            // It may have just queued a task in its old lane, which this call would not read.
+            return Err(EXDEV);
+        }
+        self.is_handing_off.store(true, Relaxed);
+        let result = self.wait_for_baton(current, timeout_ms);
+        self.is_handing_off.store(false, Relaxed);
+        // A move from here on is seen by the probe, and an earlier one below.
+        compiler_fence(SeqCst);
+        result?;
+        self.has_run.store(true, Relaxed);
+        if self.follow(current) {
+            Err(EXDEV)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    fn wait_for_baton(&self, current: Thread, timeout_ms: u32) -> Result {
+        let seat = self.seat();
+        let lingers = self.with_arbiter(|arbiter, linux| {
+            if !arbiter.hand_off(seat, linux) {
+                return Err(errno::ENOTCONN());
+            }
+            let taker = arbiter.holder().filter(|&holder| holder != seat);
+            let begin = |taker: Ptr<Seat>| (current.id(), taker.thread(), current.cpu());
+            Ok(taker
+                .map(begin)
+                .is_some_and(|(me, taker, cpu)| linux.linger().begin(me, taker, cpu)))
+        })?;
+        if lingers && !seat.is_released.load(Acquire) {
+            sys::yield_cpu();
+        }
+        if seat.is_released.load(Acquire) {
+            return Ok(());
+        }
+        if lingers {
+            self.with_arbiter(|_, linux| linux.linger().give_up(current.id()));
+        }
+        sys::sleep_until(&seat.is_released, timeout_ms).or_else(|error| {
+            let has_withdrawn = self.with_arbiter(|arbiter, linux| arbiter.withdraw(seat, linux));
+            if has_withdrawn { Err(error) } else { Ok(()) }
+        })
+    }
+
+    /// Its thread, `current`, is about to sleep, stop or exit, outside a hand-off.
+    #[cold]
+    pub(crate) fn stop(&self, current: Thread) {
+        if current.state() == bindings::TASK_DEAD {
+            return self.retire();
+        }
+        self.has_blocked.store(true, Relaxed);
+        self.with_arbiter(|arbiter, linux| arbiter.block(self.seat(), linux));
+    }
+
+    /// Its thread, `current`, has been given a CPU.
+    #[inline]
+    pub(crate) fn resume(&self, current: Thread) {
+        if !self.is_handing_off() {
+            self.resume_outside(current);
+        }
+    }
+
+    #[inline(never)]
+    fn resume_outside(&self, current: Thread) {
+        if self.has_run.load(Relaxed) {
+            self.follow(current);
+        }
+        if self.has_blocked.swap(false, Relaxed) {
+            self.with_arbiter(|arbiter, linux| arbiter.unblock(self.seat(), linux));
+        }
+    }
+
+    /// Joins the run queue of the CPU that Linux has put it on. Returns whether that is another.
+    #[inline]
+    fn follow(&self, current: Thread) -> bool {
+        let cpu = current.cpu();
+        cpu != self.seat.cpu.load(Relaxed) && self.move_if(cpu, |_| true)
+    }
+
+    /// Reads its key again, and brings it to `cpu` if it waits and is allowed there.
+    pub(crate) fn kick(&self, cpu: u32) {
+        let seat = self.seat();
+        if !self.move_if(cpu, |linux| {
+            seat.is_waiting() && linux.thread(&seat).may_run_on(cpu)
+        }) {
+            self.with_arbiter(|arbiter, linux| arbiter.update(seat, linux));
+        }
+    }
+
+    #[cold]
+    fn move_if(&self, cpu: u32, agrees: impl Fn(&Linux<'_>) -> bool) -> bool {
+        let Some(lane) = self.member().lane(cpu) else {
+            return false;
+        };
+        let seat = self.seat();
+        let moves = self.with_arbiter(|arbiter, linux| {
+            let moves = seat.is_taken() && seat.cpu.load(Relaxed) != cpu && agrees(linux);
+            if moves {
+                // Only this run queue knows that it lingers, and would need no waking.
+                linux.linger().give_up(seat.thread());
+                // INVARIANT: The member has a lane on `cpu`.
+                arbiter.emigrate(seat, cpu, lane, linux);
+            }
+            moves
+        });
+        if moves {
+            self.with_arbiter(|arbiter, linux| arbiter.admit(seat, linux));
+        }
+        moves
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `/dev/vsched`. `vsched.h` documents its ioctls.
+
+use super::mapping;
+use super::member::Member;
+use super::probes::Probes;
+use super::sys::{ACCOUNTED, Thread, errno};
+use core::sync::atomic::{AtomicUsize, Ordering::*};
+use kernel::miscdevice::{MiscDevice, MiscDeviceRegistration};
+use kernel::mm::{Mm, virt::VmaNew};
+use kernel::sync::{Arc, SetOnce, aref::ARef};
+use kernel::transmute::{AsBytes, FromBytes};
+use kernel::uaccess::{UserPtr, UserSlice};
+use kernel::{fs::File, prelude::*};
+use vsched_uapi::*;
+
+/// [`Session::attacher`] before and after its one attach. Neither is a thread's id.
+const UNUSED: usize = 0;
+const SPENT: usize = 1;
+
+/// An open file.
+pub(crate) struct Session {
+    membership: SetOnce<Membership>,
+    /// The thread that is attaching, which alone may map the file.
+    attacher: AtomicUsize,
+    _probes: Probes,
+}
+
+/// It belongs to an address space, not to the file, which a child or a stranger may hold.
+struct Membership {
+    member: Arc<Member>,
+    mm: ARef<Mm>,
+}
+
+#[repr(transparent)]
+struct Attach(vsched_attach);
+
+// SAFETY: It consists of integers.
+unsafe impl FromBytes for Attach {}
+// SAFETY: It consists of integers, with no padding between them.
+unsafe impl AsBytes for Attach {}
+
+#[vtable]
+impl MiscDevice for Session {
+    type Ptr = KBox<Self>;
+
+    fn open(_: &File, _: &MiscDeviceRegistration<Self>) -> Result<KBox<Self>> {
+        let attacher = AtomicUsize::new(UNUSED);
+        let session = Self {
+            membership: SetOnce::new(),
+            attacher,
+            _probes: Probes::new()?,
+        };
+        Ok(KBox::new(session, ACCOUNTED)?)
+    }
+
+    fn release(session: KBox<Self>, _: &File) {
+        let member = session
+            .membership
+            .as_ref()
+            .map(|membership| membership.member.clone());
+        // The probes must see its carriers exit until it has left.
+        member.as_ref().inspect(|member| member.leave());
+        drop(session);
+        if let Some(member) = member {
+            member.release();
+        }
+    }
+
+    fn mmap(session: &Self, _: &File, area: &VmaNew) -> Result {
+        if session.attacher.load(Relaxed) != Thread::current().id() {
+            return Err(EPERM);
+        }
+        // SAFETY: The session holds the member until the file is released.
+        unsafe { mapping::adopt(session.member(Thread::current())?, area) }
+    }
+
+    #[inline]
+    fn ioctl(session: &Self, file: &File, command: u32, argument: usize) -> Result<isize> {
+        if command != VSCHED_IOC_HAND_OFF {
+            return session.command(file, command, argument);
+        }
+        let current = Thread::current();
+        let id = (argument % (1 << VSCHED_HAND_OFF_TIMEOUT_SHIFT)) as u32;
+        let timeout_ms = u32::try_from(argument >> VSCHED_HAND_OFF_TIMEOUT_SHIFT)?;
+        let carrier = session.member(current)?.carrier(id).ok_or(EINVAL)?;
+        match carrier.thread() {
+            thread if thread == current.id() => carrier.hand_off(current, timeout_ms).map(|()| 0),
+            0 => Err(errno::ENOTCONN()),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
+impl Session {
+    #[inline]
+    fn member(&self, current: Thread) -> Result<&Member> {
+        let membership = self.membership.as_ref().ok_or_else(errno::ENOTCONN)?;
+        if membership.mm.as_raw() == current.mm() {
+            Ok(&membership.member)
+        } else {
+            Err(EPERM)
+        }
+    }
+
+    #[inline(never)]
+    fn command(&self, file: &File, command: u32, argument: usize) -> Result<isize> {
+        let member = || self.member(Thread::current());
+        match command {
+            VSCHED_IOC_VERSION => return Ok(VSCHED_ABI_VERSION as isize),
+            VSCHED_IOC_ATTACH => self.attach(file, UserPtr::from_addr(argument))?,
+            VSCHED_IOC_DETACH => member()?.leave(),
+            VSCHED_IOC_ENROL => return Ok(member()?.enrol(argument.try_into()?)? as isize),
+            VSCHED_IOC_KICK => {
+                let argument = u32::try_from(argument)?;
+                let cpu = argument % (1 << VSCHED_KICK_CARRIER_SHIFT);
+                member()?.kick(cpu, argument >> VSCHED_KICK_CARRIER_SHIFT)?;
+            }
+            _ => return Err(ENOTTY),
+        }
+        Ok(0)
+    }
+
+    fn attach(&self, file: &File, address: UserPtr) -> Result {
+        let user = || UserSlice::new(address, size_of::<Attach>());
+        let mut attach: Attach = user().reader().read()?;
+        let request = &attach.0;
+        if request.version != VSCHED_ABI_VERSION {
+            return Err(errno::EPROTO());
+        }
+        if request.size as usize != size_of::<Attach>() || request.flags != 0 {
+            return Err(EINVAL);
+        }
+        let mm = ARef::from(&**current!().mm().ok_or(EINVAL)?);
+
+        let me = Thread::current().id();
+        self.attacher
+            .compare_exchange(UNUSED, me, Acquire, Relaxed)
+            .map_err(|_| EBUSY)?;
+        let member = Member::join(&mut attach.0).inspect_err(|_| {
+            self.attacher.store(UNUSED, Release);
+            // The settings say why it was refused. The refusal matters more than their arrival.
+            let _ = user().writer().write(&attach);
+        })?;
+        self.membership.populate(Membership {
+            member: member.clone(),
+            mm,
+        });
+        let mapped = mapping::map(&member, file, &mut attach.0);
+        self.attacher.store(SPENT, Release);
+        mapped
+            .and_then(|()| {
+                user()
+                    .writer()
+                    .write(&attach)
+                    .inspect_err(|_| mapping::unmap(&attach.0))
+            })
+            .inspect_err(|_| member.leave())
+    }
+}

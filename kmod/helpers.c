@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/cred.h>
+#include <linux/ipc_namespace.h>
+#include <linux/irq_work.h>
+#include <linux/mm.h>
+#include <linux/nsproxy.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/stat.h>
+#include <linux/sched/task_stack.h>
+#include <linux/shmem_fs.h>
+#include <trace/events/sched.h>
+
+#include "helpers.h"
+
+/* What Kconfig requires, for an external build, which does not read it. */
+#if !defined(CONFIG_SMP) || !defined(CONFIG_TRACEPOINTS) || !defined(CONFIG_HIGH_RES_TIMERS)
+#error "vsched needs CONFIG_SMP, CONFIG_TRACEPOINTS and CONFIG_HIGH_RES_TIMERS: enable them"
+#endif
+#ifdef CONFIG_PREEMPT_RT
+#error "vsched does not support CONFIG_PREEMPT_RT: use a kernel without it"
+#endif
+
+void vsched_raw_lock_init(struct raw_spinlock *lock, const char *name, struct lock_class_key *key)
+{
+	raw_spin_lock_init(lock);
+	lockdep_set_class_and_name(lock, key, name);
+}
+
+unsigned long vsched_raw_lock(struct raw_spinlock *lock)
+{
+	unsigned long flags;
+
+	raw_spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+bool vsched_raw_trylock(struct raw_spinlock *lock, unsigned long *flags)
+{
+	return raw_spin_trylock_irqsave(lock, *flags);
+}
+
+void vsched_raw_unlock(struct raw_spinlock *lock, unsigned long flags)
+{
+	raw_spin_unlock_irqrestore(lock, flags);
+}
+
+void vsched_raw_assert_held(struct raw_spinlock *lock)
+{
+	lockdep_assert_held(lock);
+}
+
+unsigned long vsched_irq_save(void)
+{
+	unsigned long flags;
+
+	local_irq_save(flags);
+	return flags;
+}
+
+void vsched_irq_restore(unsigned long flags)
+{
+	local_irq_restore(flags);
+}
+
+void vsched_init_irq_work(struct irq_work *work, void (*func)(struct irq_work *))
+{
+	init_irq_work(work, func);
+}
+
+/* One turn of a wait loop. Returns false if a signal or the timeout ends the loop. */
+bool vsched_sleep_unless(const bool *flag, long *timeout)
+{
+	set_current_state(TASK_INTERRUPTIBLE);
+	if (READ_ONCE(*flag))
+		__set_current_state(TASK_RUNNING);
+	else if (*timeout == MAX_SCHEDULE_TIMEOUT)
+		schedule();
+	else
+		*timeout = schedule_timeout(*timeout);
+	return *timeout && !signal_pending(current);
+}
+
+long vsched_ms_to_timeout(unsigned int ms)
+{
+	return msecs_to_jiffies(ms);
+}
+
+bool vsched_is_alone(void)
+{
+	return single_task_running();
+}
+
+bool vsched_may_run_on(struct task_struct *task, unsigned int cpu)
+{
+	return cpumask_test_cpu(cpu, &task->cpus_mask);
+}
+
+/* Interrupts are off, so a task of this CPU stays as it is found. */
+bool vsched_can_interrupt(struct task_struct *task)
+{
+	if (task->flags & PF_KTHREAD || task_cpu(task) != smp_processor_id() ||
+	    sigismember(&task->blocked, SIGURG))
+		return false;
+#ifdef CONFIG_RISCV
+	return task_pt_regs(task)->cause != EXC_SYSCALL;
+#else
+	return task_pt_regs(task)->orig_ax == -1;
+#endif
+}
+
+void vsched_interrupt(struct task_struct *task)
+{
+	send_sig_info(SIGURG, SEND_SIG_PRIV, task);
+}
+
+unsigned long long vsched_ipc_namespace(void)
+{
+#ifdef CONFIG_IPC_NS
+	return current->nsproxy->ipc_ns->ns.ns_id;
+#else
+	return 0;
+#endif
+}
+
+unsigned int vsched_kernel_uid(unsigned int uid)
+{
+	return __kuid_val(make_kuid(current_user_ns(), uid));
+}
+
+unsigned int vsched_kernel_gid(unsigned int gid)
+{
+	return __kgid_val(make_kgid(current_user_ns(), gid));
+}
+
+unsigned int vsched_user_gid(unsigned int kgid)
+{
+	return from_kgid_munged(current_user_ns(), KGIDT_INIT(kgid));
+}
+
+struct tracepoint *vsched_sched_entry(void)
+{
+	return &__tracepoint_sched_entry_tp;
+}
+
+struct tracepoint *vsched_sched_exit(void)
+{
+	return &__tracepoint_sched_exit_tp;
+}
+
+struct file *vsched_shmem_file(const char *name, unsigned long size)
+{
+	return shmem_kernel_file_setup(name, size, EMPTY_VMA_FLAGS);
+}
+
+struct page *vsched_get_page(void *address)
+{
+	struct page *page = virt_to_page(address);
+
+	get_page(page);
+	return page;
+}

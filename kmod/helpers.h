@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Inline functions and macros of the kernel that Rust cannot reach. bindgen
+ * reads this file on its own, so it includes nothing.
+ */
+#ifndef _VSCHED_HELPERS_H
+#define _VSCHED_HELPERS_H
+
+struct file;
+struct irq_work;
+struct lock_class_key;
+struct page;
+struct raw_spinlock;
+struct task_struct;
+struct tracepoint;
+
+void vsched_raw_lock_init(struct raw_spinlock *lock, const char *name, struct lock_class_key *key);
+unsigned long vsched_raw_lock(struct raw_spinlock *lock);
+_Bool vsched_raw_trylock(struct raw_spinlock *lock, unsigned long *flags);
+void vsched_raw_unlock(struct raw_spinlock *lock, unsigned long flags);
+void vsched_raw_assert_held(struct raw_spinlock *lock);
+unsigned long vsched_irq_save(void);
+void vsched_irq_restore(unsigned long flags);
+void vsched_init_irq_work(struct irq_work *work, void (*func)(struct irq_work *));
+
+_Bool vsched_sleep_unless(const _Bool *flag, long *timeout);
+long vsched_ms_to_timeout(unsigned int ms);
+_Bool vsched_is_alone(void);
+_Bool vsched_may_run_on(struct task_struct *task, unsigned int cpu);
+_Bool vsched_can_interrupt(struct task_struct *task);
+void vsched_interrupt(struct task_struct *task);
+
+unsigned long long vsched_ipc_namespace(void);
+unsigned int vsched_kernel_uid(unsigned int uid);
+unsigned int vsched_kernel_gid(unsigned int gid);
+unsigned int vsched_user_gid(unsigned int kgid);
+
+struct tracepoint *vsched_sched_entry(void);
+struct tracepoint *vsched_sched_exit(void);
+
+struct file *vsched_shmem_file(const char *name, unsigned long size);
+struct page *vsched_get_page(void *address);
+
+#endif /* _VSCHED_HELPERS_H */
