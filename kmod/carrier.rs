@@ -128,6 +128,9 @@ impl Carrier {
         // A move from here on is seen by the probe, and an earlier one below.
         compiler_fence(SeqCst);
         result?;
+        if shared.state.load(Relaxed) == VSCHED_CARRIER_FREE {
+            return Err(errno::ENOTCONN());
+        }
         self.has_run.store(true, Relaxed);
         if self.follow(current) {
             Err(EXDEV)

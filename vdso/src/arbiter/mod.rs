@@ -186,12 +186,13 @@ impl Arbiter {
     pub fn retire(&mut self, seat: Ptr<Seat>, host: &mut impl Host) {
         let Some(lane) = seat.lane.get() else { return };
         self.unseat(seat);
+        // Before the release, which it must not take for a grant.
+        seat.shared.state.store(VSCHED_CARRIER_FREE, Relaxed);
         if seat.is_waiting.replace(false) {
             seat.is_released.store(true, Release);
             host.wake(&seat);
         }
         seat.lane.set(None);
-        seat.shared.state.store(VSCHED_CARRIER_FREE, Relaxed);
         seat.shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Release);
         self.refresh(lane, host);
         self.reschedule(host);
