@@ -110,7 +110,7 @@ impl Session {
         match command {
             VSCHED_IOC_VERSION => return Ok(VSCHED_ABI_VERSION as isize),
             VSCHED_IOC_ATTACH => self.attach(file, UserPtr::from_addr(argument))?,
-            VSCHED_IOC_DETACH => member()?.leave(),
+            VSCHED_IOC_DETACH => member()?.detach()?,
             VSCHED_IOC_ENROL => return Ok(member()?.enrol(argument.try_into()?)? as isize),
             VSCHED_IOC_KICK => {
                 let argument = u32::try_from(argument)?;

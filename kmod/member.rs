@@ -195,11 +195,16 @@ impl Member {
         }
     }
 
-    /// Ends the membership, if it has not ended. The others go on at once.
+    /// Ends the membership, if it has not ended.
     pub(crate) fn leave(&self) {
+        let _ = self.detach();
+    }
+
+    /// `VSCHED_IOC_DETACH`. The others go on at once.
+    pub(crate) fn detach(&self) -> Result {
         let mut roster = self.roster.lock();
         if core::mem::replace(&mut roster.has_left, true) {
-            return;
+            return Err(errno::ENOTCONN());
         }
         self.for_each_lane(|arbiter, lane| arbiter.close(lane));
         roster.carriers.iter().for_each(|carrier| carrier.retire());
@@ -207,6 +212,7 @@ impl Member {
             queue.run(|arbiter, linux| arbiter.reschedule(linux));
         }
         self.domain.leave();
+        Ok(())
     }
 
     /// Leaves, and drops this reference once no probe or interrupt can be using the member.
