@@ -39,8 +39,9 @@ lint kselftest:
 
 host-test:
 	@scripts/cargo test -p vsched-uapi -p vsched-vdso -p vsched-userlib
-	@RUSTFLAGS='--cfg loom' scripts/cargo test --target-dir build/target-loom \
-		--release --lib -p vsched-vdso -p vsched-userlib loom
+	@# One at a time: the core's models swap the atomics of vsched-uapi, and userlib's must not.
+	@for package in vsched-vdso vsched-userlib; do RUSTFLAGS='--cfg loom' scripts/cargo test \
+		--target-dir build/target-loom --release --lib -p $$package loom || exit; done
 
 exports:
 	@scripts/check-exports

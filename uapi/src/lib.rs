@@ -7,6 +7,9 @@
 #[allow(missing_docs, non_camel_case_types)]
 #[rustfmt::skip]
 mod generated;
+#[cfg(all(loom, feature = "model"))]
+#[allow(missing_docs)]
+pub mod model;
 #[allow(non_camel_case_types)]
 mod words;
 

@@ -2,6 +2,9 @@
 
 //! The header's scalar types.
 
+#[cfg(all(loom, feature = "model"))]
+use crate::model::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+#[cfg(not(all(loom, feature = "model")))]
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 pub(crate) type __u8 = u8;

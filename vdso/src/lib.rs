@@ -9,7 +9,7 @@
 //!
 //! They meet only in the shared words of `vsched.h`, and agree through [`key`] and [`policy`].
 
-#![no_std]
+#![cfg_attr(not(test), no_std)]
 
 pub mod arbiter;
 pub mod arch;
@@ -25,3 +25,5 @@ pub mod node;
 pub mod policy;
 pub mod ring;
 pub mod sync;
+#[cfg(test)]
+mod tests;

@@ -10,7 +10,7 @@ const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 
 /// Long enough for an owner on another CPU to finish with a queue.
-const SPINS: u32 = if cfg!(loom) { 0 } else { 200 };
+const SPINS: u32 = if cfg!(loom) { 1 } else { 200 };
 
 /// A carrier takes it only in a section, and so is never parked with it. All zeros is free.
 #[derive(Default)]

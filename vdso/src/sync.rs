@@ -3,6 +3,11 @@
 //! The atomics, in one place so that a model checker can swap them.
 
 pub use core::hint::spin_loop;
-pub use core::sync::atomic::{
-    AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering, compiler_fence, fence,
+#[cfg(not(all(loom, test)))]
+pub use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
+pub use core::sync::atomic::{Ordering, compiler_fence};
+#[cfg(all(loom, test))]
+pub use {
+    loom::sync::atomic::fence,
+    vsched_uapi::model::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64},
 };

@@ -21,6 +21,8 @@
 //! [`LaneSeat`]s. Any CPU may record a change; only its own CPU moves the baton, so that the
 //! holder is never running while its `section` is read.
 
+#[cfg(all(test, not(loom)))]
+mod audit;
 mod baton;
 mod clock;
 mod seat;

@@ -172,7 +172,7 @@ pub struct LaneSeat {
     /// The key that the last tick found waiting, and how many before it had.
     pub(super) waiting: Cell<(Key, u32)>,
     spare_count: Cell<u32>,
-    spares: Ring<(), Owner<Seat>>,
+    pub(super) spares: Ring<(), Owner<Seat>>,
     /// The carriers that wait with a key.
     pub(super) parked: Ring<(), Owner<Seat>>,
     pub(super) claim: Node<Key, Claim>,
