@@ -168,11 +168,17 @@ unsafe fn member_of<'a>(area: *mut bindings::vm_area_struct) -> &'a Member {
     unsafe { &*(*area).vm_private_data.cast() }
 }
 
+/// # Safety
+///
+/// `area` must be valid, and one that [`adopt`] set up.
 unsafe extern "C" fn close(area: *mut bindings::vm_area_struct) {
     // SAFETY: Only `adopt` installs this operation.
     unsafe { member_of(area) }.leave();
 }
 
+/// # Safety
+///
+/// `fault` must be valid, and in an area that [`adopt`] set up.
 unsafe extern "C" fn fault(fault: *mut bindings::vm_fault) -> bindings::vm_fault_t {
     // SAFETY: The fault is valid for this call, and only `adopt` installs this operation.
     let (member, mut offset) = unsafe {

@@ -166,12 +166,18 @@ impl RunQueue {
         }
     }
 
+    /// # Safety
+    ///
+    /// It may be called only as the callback of a run queue's `timer`.
     unsafe extern "C" fn on_timer(timer: *mut bindings::hrtimer) -> bindings::hrtimer_restart {
         // SAFETY: This is the callback of that field, and `shut` waits for it.
         unsafe { &*container_of!(Opaque::cast_from(timer), Self, timer) }.ring();
         bindings::hrtimer_restart::HRTIMER_NORESTART
     }
 
+    /// # Safety
+    ///
+    /// It may be called only as the callback of a run queue's `call`.
     unsafe extern "C" fn on_call(this: *mut c_void) {
         // SAFETY: `new` stored this pointer. `shut` waits for the flag to clear, and the memory
         // outlives that for as long as interrupts are off here.
@@ -186,6 +192,9 @@ impl RunQueue {
         }
     }
 
+    /// # Safety
+    ///
+    /// It may be called only as the callback of a run queue's `work`.
     unsafe extern "C" fn on_work(work: *mut bindings::irq_work) {
         // SAFETY: This is the callback of that field, and `shut` waits for it.
         unsafe { &*container_of!(Opaque::cast_from(work), Self, work) }.chase();

@@ -97,6 +97,9 @@ macro_rules! calls {
         mod exports {
             use super::*;
             $(
+                /// # Safety
+                ///
+                /// See `vsched.h`.
                 #[no_mangle]
                 unsafe extern "C" fn $symbol($($arg: $type),*) $(-> $result)? {
                     // SAFETY: The two functions have the same contract.
