@@ -8,7 +8,7 @@
 //! # Lock order
 //!
 //! 1. `mmap_lock`, held when unmapping ends a membership
-//! 2. the mutex of a member
+//! 2. the mutexes of a member, one at a time
 //! 3. the mutex of the domain registry
 //! 4. the lock of a wait queue whose wake-up fires a source
 //! 5. the raw lock of a run queue, one at a time
@@ -29,6 +29,7 @@ mod kmod {
     pub(crate) mod source; // waking a member's tasks from the kernel
     pub(crate) mod sys; // what the `kernel` crate lacks
     pub(crate) mod threads; // from a Linux thread to its carrier
+    pub(crate) mod watch; // a file whose wake-ups fire a source
 }
 
 use kernel::miscdevice::{MiscDeviceOptions, MiscDeviceRegistration};

@@ -117,6 +117,11 @@ impl Session {
                 let cpu = argument % (1 << VSCHED_KICK_CARRIER_SHIFT);
                 member()?.kick(cpu, argument >> VSCHED_KICK_CARRIER_SHIFT)?;
             }
+            VSCHED_IOC_WATCH => {
+                let source = (argument >> VSCHED_WATCH_SOURCE_SHIFT) as u32;
+                member()?.watch(source, argument as u32)?;
+            }
+            VSCHED_IOC_UNBIND => member()?.unbind(argument.try_into()?)?,
             _ => return Err(ENOTTY),
         }
         Ok(0)

@@ -9,6 +9,7 @@
 #include <linux/sched/stat.h>
 #include <linux/sched/task_stack.h>
 #include <linux/shmem_fs.h>
+#include <linux/wait.h>
 #include <trace/events/sched.h>
 
 #include "helpers.h"
@@ -146,6 +147,11 @@ struct tracepoint *vsched_sched_entry(void)
 struct tracepoint *vsched_sched_exit(void)
 {
 	return &__tracepoint_sched_exit_tp;
+}
+
+void vsched_unlink_wait(struct wait_queue_entry *entry)
+{
+	list_del_init(&entry->entry);
 }
 
 struct file *vsched_shmem_file(const char *name, unsigned long size)

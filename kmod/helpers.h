@@ -13,6 +13,7 @@ struct page;
 struct raw_spinlock;
 struct task_struct;
 struct tracepoint;
+struct wait_queue_entry;
 
 void vsched_raw_lock_init(struct raw_spinlock *lock, const char *name, struct lock_class_key *key);
 unsigned long vsched_raw_lock(struct raw_spinlock *lock);
@@ -37,6 +38,8 @@ unsigned int vsched_user_gid(unsigned int kgid);
 
 struct tracepoint *vsched_sched_entry(void);
 struct tracepoint *vsched_sched_exit(void);
+
+void vsched_unlink_wait(struct wait_queue_entry *entry);
 
 struct file *vsched_shmem_file(const char *name, unsigned long size);
 struct page *vsched_get_page(void *address);

@@ -5,6 +5,7 @@
 use super::carrier::Carrier;
 use super::domain::Domain;
 use super::pages::SharedArray;
+use super::source::Bindings;
 use super::sys::{ACCOUNTED, Thread, errno};
 use super::threads;
 use core::ptr::NonNull;
@@ -28,6 +29,8 @@ pub(crate) struct Member {
     seats: Ptr<SeatTable>,
     #[pin]
     roster: Mutex<Roster>,
+    #[pin]
+    pub(crate) bindings: Mutex<Bindings>,
     #[pin]
     rcu: Opaque<bindings::callback_head>,
     // The seats point into these.
@@ -75,6 +78,7 @@ impl Member {
             lane_seats,
             seats,
             roster <- new_mutex!(Roster::default()),
+            bindings <- new_mutex!(Bindings::new()),
             rcu: Opaque::zeroed(),
             seat_table,
             lanes,
@@ -202,6 +206,7 @@ impl Member {
 
     /// `VSCHED_IOC_DETACH`. The others go on at once.
     pub(crate) fn detach(&self) -> Result {
+        self.unbind_all();
         let mut roster = self.roster.lock();
         if core::mem::replace(&mut roster.has_left, true) {
             return Err(errno::ENOTCONN());
@@ -217,6 +222,9 @@ impl Member {
 
     /// Leaves, and drops this reference once no probe or interrupt can be using the member.
     pub(crate) fn release(self: Arc<Self>) {
+        /// # Safety
+        ///
+        /// Only RCU may call it, for the `call_rcu` below.
         unsafe extern "C" fn drop_member(head: *mut bindings::callback_head) {
             // SAFETY: This is the callback of that field, and owns the reference given up below.
             drop(unsafe { Arc::from_raw(container_of!(Opaque::cast_from(head), Member, rcu)) });

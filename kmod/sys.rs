@@ -27,7 +27,7 @@ macro_rules! errors {
         )*}
     };
 }
-errors!(EDQUOT ENOTCONN EPROTO EUSERS);
+errors!(EDQUOT ENOTCONN EOPNOTSUPP EPROTO EUSERS);
 
 /// For all that a member makes the module allocate, so that its cgroup pays.
 pub(crate) const ACCOUNTED: kernel::alloc::Flags = kernel::alloc::flags::GFP_KERNEL_ACCOUNT;

@@ -198,17 +198,25 @@ struct vsched_carrier {
 #define VSCHED_INTEREST_CPU_SHIFT	32
 #define VSCHED_INTEREST_ARMED_SHIFT	63
 
+/*
+ * vsched_source.ready. A watched file sets the poll(2) bits that its wake-up
+ * names, or all of these if it names none, so each is a reason to try again.
+ */
+#define VSCHED_READY_POLL	0xffff
+
 /**
  * struct vsched_source - something that wakes a member's tasks from the kernel
  * @interest: whose work it is, and where. The member stores it, fences and
  *	loads @ready; the module sets bits in @ready, fences and disarms it
  * @ready: what has happened since the member last took these bits
- * @reserved: zero
+ * @ignored: the bits of @ready that wake nobody (member, before @interest)
+ *
+ * The member chooses each source's index, from 1, and binds one thing to it.
  */
 struct vsched_source {
 	vsched_atomic64 interest;
 	vsched_atomic32 ready;
-	__u32 reserved;
+	vsched_atomic32 ignored;
 };
 
 #define VSCHED_POLICY_FIFO		0
@@ -281,6 +289,8 @@ struct vsched_attach {
 #define VSCHED_HAND_OFF_TIMEOUT_SHIFT	16
 /* In the argument of VSCHED_IOC_KICK */
 #define VSCHED_KICK_CARRIER_SHIFT	16
+/* In the argument of VSCHED_IOC_WATCH, above the file descriptor */
+#define VSCHED_WATCH_SOURCE_SHIFT	32
 
 /*
  * Only the address space that attached may make the calls after ATTACH. Others
@@ -299,6 +309,15 @@ struct vsched_attach {
  * KICK      Has the module read the caller's lane on the given CPU. If a
  *           carrier is given too, its key is read, and if it waits on another
  *           CPU, it joins this one.
+ *
+ * The calls that bind a source fail with EINVAL if its index is 0 or not below
+ * VSCHED_MAX_SOURCES, and with EBUSY if it is bound. Leaving unbinds them all.
+ *
+ * WATCH     Binds a source to a file: it fires for what is ready now, then on
+ *           each wake-up, as with EPOLLET. The file stays open while it is
+ *           bound. EPERM: it cannot be polled, as a regular file or this device
+ *           cannot. EOPNOTSUPP: it has more than two wait queues.
+ * UNBIND    Ends what the given source is bound to. ENOENT: nothing.
  */
 enum {
 	VSCHED_IOC_VERSION	= _IO(VSCHED_IOC_MAGIC, 0),
@@ -307,6 +326,8 @@ enum {
 	VSCHED_IOC_ENROL	= _IO(VSCHED_IOC_MAGIC, 3),
 	VSCHED_IOC_HAND_OFF	= _IO(VSCHED_IOC_MAGIC, 4),
 	VSCHED_IOC_KICK		= _IO(VSCHED_IOC_MAGIC, 5),
+	VSCHED_IOC_WATCH	= _IO(VSCHED_IOC_MAGIC, 6),
+	VSCHED_IOC_UNBIND	= _IO(VSCHED_IOC_MAGIC, 7),
 };
 
 /* The vDSO. Nothing below is seen by the module. */

@@ -32,6 +32,7 @@ pub const VSCHED_ACCEPTS_NONE: u32 = 4096;
 pub const VSCHED_ACCEPTS_ANY: u32 = 4097;
 pub const VSCHED_INTEREST_CPU_SHIFT: u32 = 32;
 pub const VSCHED_INTEREST_ARMED_SHIFT: u32 = 63;
+pub const VSCHED_READY_POLL: u32 = 65535;
 pub const VSCHED_POLICY_FIFO: u32 = 0;
 pub const VSCHED_POLICY_ROUND_ROBIN: u32 = 1;
 pub const VSCHED_POLICY_FAIR: u32 = 2;
@@ -42,6 +43,7 @@ pub const VSCHED_MAX_SHARE: u32 = 50;
 pub const VSCHED_IOC_MAGIC: u32 = 185;
 pub const VSCHED_HAND_OFF_TIMEOUT_SHIFT: u32 = 16;
 pub const VSCHED_KICK_CARRIER_SHIFT: u32 = 16;
+pub const VSCHED_WATCH_SOURCE_SHIFT: u32 = 32;
 pub const VSCHED_VDSO_VERSION: &[u8; 9] = b"VSCHED_1\0";
 pub const VSCHED_TASK_BLOCKS: u32 = 32768;
 pub const VSCHED_PICK_HAND_OFF: u32 = 0;
@@ -109,7 +111,7 @@ pub struct vsched_carrier {
 pub struct vsched_source {
     pub interest: vsched_atomic64,
     pub ready: vsched_atomic32,
-    pub reserved: __u32,
+    pub ignored: vsched_atomic32,
 }
 #[repr(C)]
 pub struct vsched_settings {
@@ -143,6 +145,8 @@ pub const VSCHED_IOC_DETACH: _bindgen_ty_1 = 47362;
 pub const VSCHED_IOC_ENROL: _bindgen_ty_1 = 47363;
 pub const VSCHED_IOC_HAND_OFF: _bindgen_ty_1 = 47364;
 pub const VSCHED_IOC_KICK: _bindgen_ty_1 = 47365;
+pub const VSCHED_IOC_WATCH: _bindgen_ty_1 = 47366;
+pub const VSCHED_IOC_UNBIND: _bindgen_ty_1 = 47367;
 pub type _bindgen_ty_1 = ::core::ffi::c_uint;
 #[repr(C)]
 pub struct vsched_task {
