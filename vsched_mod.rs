@@ -9,17 +9,19 @@
 //!
 //! 1. `mmap_lock`, held when unmapping ends a membership
 //! 2. the mutexes of a member, one at a time
-//! 3. the mutex of the domain registry
+//! 3. the mutex of the domain registry, or of a domain's directory
 //! 4. the lock of a wait queue whose wake-up fires a source
 //! 5. the raw lock of a run queue, one at a time
 //! 6. `pi_lock` and the hrtimer base's lock
 
 #[path = "kmod"]
 mod kmod {
+    pub(crate) mod bell; // from one end of a link to the other, without a lock
     pub(crate) mod carrier; // a thread that runs tasks, and its hand-off
     pub(crate) mod device; // /dev/vsched and its ioctls
     pub(crate) mod domain; // who shares run queues, and who may join them
     pub(crate) mod linger; // the hand-off that stays runnable
+    pub(crate) mod link; // two members that meet at a name, and share memory
     pub(crate) mod mapping; // the vDSO and the shared pages in a member's address space
     pub(crate) mod member; // one process in a domain
     pub(crate) mod pages; // memory that is shared with members

@@ -143,6 +143,10 @@ impl Carrier {
     fn wait_for_baton(&self, current: Thread, timeout_ms: u32) -> Result {
         let seat = self.seat();
         let lingers = self.with_arbiter(|arbiter, linux| {
+            if seat.shared.post.load(Relaxed) != 0 {
+                self.member()
+                    .ring_here(&seat.shared.post, seat.cpu.load(Relaxed), arbiter);
+            }
             if !arbiter.hand_off(seat, linux) {
                 return Err(errno::ENOTCONN());
             }
@@ -152,6 +156,7 @@ impl Carrier {
                 .map(begin)
                 .is_some_and(|(me, taker, cpu)| linux.linger().begin(me, taker, cpu)))
         })?;
+        self.ring_post();
         if lingers && !seat.is_released.load(Acquire) {
             sys::yield_cpu();
         }
@@ -167,9 +172,16 @@ impl Carrier {
         })
     }
 
+    /// Rings the bell that it has left for the module, if there is one.
+    #[inline]
+    pub(crate) fn ring_post(&self) {
+        self.member().ring_post(&self.seat.shared.post);
+    }
+
     /// Its thread, `current`, is about to sleep, stop or exit, outside a hand-off.
     #[cold]
     pub(crate) fn stop(&self, current: Thread) {
+        self.ring_post();
         if current.state() == bindings::TASK_DEAD {
             return self.retire();
         }

@@ -33,13 +33,54 @@ struct Membership {
     mm: ARef<Mm>,
 }
 
-#[repr(transparent)]
-struct Attach(vsched_attach);
+/// A structure that an ioctl points to.
+///
+/// # Safety
+///
+/// It must consist of integers, with no padding between them, and start with its `size`.
+unsafe trait Plain {}
 
-// SAFETY: It consists of integers.
-unsafe impl FromBytes for Attach {}
-// SAFETY: It consists of integers, with no padding between them.
-unsafe impl AsBytes for Attach {}
+// SAFETY: `vsched.h` declares them so.
+unsafe impl Plain for vsched_attach {}
+// SAFETY: As above.
+unsafe impl Plain for vsched_link {}
+// SAFETY: As above.
+unsafe impl Plain for vsched_link_memory {}
+
+#[repr(transparent)]
+struct Argument<T: Plain>(T);
+
+// SAFETY: It is `Plain`.
+unsafe impl<T: Plain> FromBytes for Argument<T> {}
+// SAFETY: It is `Plain`.
+unsafe impl<T: Plain> AsBytes for Argument<T> {}
+
+impl<T: Plain> Argument<T> {
+    fn user(address: usize) -> UserSlice {
+        UserSlice::new(UserPtr::from_addr(address), size_of::<T>())
+    }
+
+    fn read_unchecked(address: usize) -> Result<Self> {
+        Self::user(address).reader().read()
+    }
+
+    fn read(address: usize) -> Result<Self> {
+        let this = Self::read_unchecked(address)?;
+        this.check_size().map(|()| this)
+    }
+
+    fn check_size(&self) -> Result {
+        let size = (size_of::<T>() as u32).to_ne_bytes();
+        self.as_bytes()
+            .starts_with(&size)
+            .then_some(())
+            .ok_or(EINVAL)
+    }
+
+    fn write(&self, address: usize) -> Result {
+        Self::user(address).writer().write(self)
+    }
+}
 
 #[vtable]
 impl MiscDevice for Session {
@@ -109,7 +150,7 @@ impl Session {
         let member = || self.member(Thread::current());
         match command {
             VSCHED_IOC_VERSION => return Ok(VSCHED_ABI_VERSION as isize),
-            VSCHED_IOC_ATTACH => self.attach(file, UserPtr::from_addr(argument))?,
+            VSCHED_IOC_ATTACH => self.attach(file, argument)?,
             VSCHED_IOC_DETACH => member()?.detach()?,
             VSCHED_IOC_ENROL => return Ok(member()?.enrol(argument.try_into()?)? as isize),
             VSCHED_IOC_KICK => {
@@ -122,19 +163,32 @@ impl Session {
                 member()?.watch(source, argument as u32)?;
             }
             VSCHED_IOC_UNBIND => member()?.unbind(argument.try_into()?)?,
+            VSCHED_IOC_LISTEN => member()?.listen(&Argument::read(argument)?.0)?,
+            VSCHED_IOC_CONNECT => member()?.connect(&Argument::read(argument)?.0)?,
+            VSCHED_IOC_ACCEPT => {
+                let source = (argument >> VSCHED_ACCEPT_SOURCE_SHIFT) as u32;
+                member()?.accept(argument as u32, source)?;
+            }
+            VSCHED_IOC_MAP => {
+                let mut memory = Argument::read(argument)?;
+                member()?.map_link(&mut memory.0)?;
+                let undo = |_: &Error| mapping::unmap(memory.0.address, memory.0.bytes);
+                memory.write(argument).inspect_err(undo)?;
+            }
+            VSCHED_IOC_RING => member()?.ring(argument.try_into()?)?,
             _ => return Err(ENOTTY),
         }
         Ok(0)
     }
 
-    fn attach(&self, file: &File, address: UserPtr) -> Result {
-        let user = || UserSlice::new(address, size_of::<Attach>());
-        let mut attach: Attach = user().reader().read()?;
+    fn attach(&self, file: &File, address: usize) -> Result {
+        let mut attach = Argument::<vsched_attach>::read_unchecked(address)?;
         let request = &attach.0;
         if request.version != VSCHED_ABI_VERSION {
             return Err(errno::EPROTO());
         }
-        if request.size as usize != size_of::<Attach>() || request.flags != 0 {
+        attach.check_size()?;
+        if request.flags != 0 {
             return Err(EINVAL);
         }
         let mm = ARef::from(&**current!().mm().ok_or(EINVAL)?);
@@ -146,7 +200,7 @@ impl Session {
         let member = Member::join(&mut attach.0).inspect_err(|_| {
             self.attacher.store(UNUSED, Release);
             // The settings say why it was refused. The refusal matters more than their arrival.
-            let _ = user().writer().write(&attach);
+            let _ = attach.write(address);
         })?;
         self.membership.populate(Membership {
             member: member.clone(),
@@ -156,10 +210,9 @@ impl Session {
         self.attacher.store(SPENT, Release);
         mapped
             .and_then(|()| {
-                user()
-                    .writer()
-                    .write(&attach)
-                    .inspect_err(|_| mapping::unmap(&attach.0))
+                attach
+                    .write(address)
+                    .inspect_err(|_| mapping::unmap(attach.0.image, attach.0.size_mapped))
             })
             .inspect_err(|_| member.leave())
     }

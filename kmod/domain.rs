@@ -2,12 +2,13 @@
 
 //! Processes that share run queues, and who may join them.
 
+use super::link::Directory;
 use super::pages::SharedArray;
 use super::run_queue::RunQueue;
 use super::sys::{self, ACCOUNTED, errno};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use kernel::sync::{Arc, global_lock};
-use kernel::{bindings, prelude::*, task::Kuid};
+use kernel::sync::{Arc, Mutex, global_lock};
+use kernel::{bindings, new_mutex, prelude::*, task::Kuid};
 use vsched_uapi::*;
 use vsched_vdso::arbiter::{Arbiter, Settings};
 
@@ -17,12 +18,27 @@ global_lock! {
     pub(crate) unsafe(uninit) static REGISTRY: Mutex<KVec<Arc<Domain>>> = KVec::new();
 }
 
+/// The name of a domain, or of a listener in one.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Name([u8; VSCHED_NAME_SIZE as usize]);
+
+impl Name {
+    /// Refuses one that is empty, or is not padded with NULs.
+    pub(crate) fn new(bytes: [u8; VSCHED_NAME_SIZE as usize]) -> Result<Self> {
+        let length = bytes.iter().position(|&byte| byte == 0).ok_or(EINVAL)?;
+        if length == 0 || bytes.iter().skip(length).any(|&byte| byte != 0) {
+            return Err(EINVAL);
+        }
+        Ok(Self(bytes))
+    }
+}
+
 /// What tells domains apart. Each user has names of their own, so nobody can squat on one.
 #[derive(Eq, PartialEq)]
 struct Identity {
     ipc_namespace: u64,
     owner: Kuid,
-    name: [u8; VSCHED_NAME_SIZE as usize],
+    name: Name,
 }
 
 pub(crate) struct Domain {
@@ -32,6 +48,7 @@ pub(crate) struct Domain {
     group: Option<bindings::gid_t>,
     /// Changes only under the registry's lock.
     members: AtomicU32,
+    pub(crate) directory: Pin<KBox<Mutex<Directory>>>,
     run_queues: KVec<Pin<KBox<RunQueue>>>,
     // The run queues point into these.
     pub(crate) queues: SharedArray<vsched_queue>,
@@ -40,14 +57,6 @@ pub(crate) struct Domain {
 
 impl Identity {
     fn new(request: &vsched_attach) -> Result<Self> {
-        let length = request
-            .name
-            .iter()
-            .position(|&byte| byte == 0)
-            .ok_or(EINVAL)?;
-        if length == 0 || request.name.iter().skip(length).any(|&byte| byte != 0) {
-            return Err(EINVAL);
-        }
         let owner = match request.owner {
             VSCHED_ANY => Kuid::current_euid(),
             uid => sys::kernel_uid(uid),
@@ -55,7 +64,7 @@ impl Identity {
         Ok(Self {
             ipc_namespace: sys::ipc_namespace(),
             owner,
-            name: request.name,
+            name: Name::new(request.name)?,
         })
     }
 }
@@ -141,6 +150,7 @@ impl Domain {
             settings,
             group,
             members,
+            directory: KBox::pin_init(new_mutex!(Directory::new()), ACCOUNTED)?,
             run_queues,
             queues,
             hints,

@@ -156,7 +156,7 @@ void vsched_unlink_wait(struct wait_queue_entry *entry)
 
 struct file *vsched_shmem_file(const char *name, unsigned long size)
 {
-	return shmem_kernel_file_setup(name, size, EMPTY_VMA_FLAGS);
+	return shmem_kernel_file_setup(name, size, mk_vma_flags(VMA_NORESERVE_BIT));
 }
 
 struct page *vsched_get_page(void *address)

@@ -55,14 +55,24 @@ fn mmap(
     from_err_ptr(address as *mut u8).map(|address| address as usize)
 }
 
+/// A new file of `size` zeros, which take no memory until they are touched.
+pub(crate) fn memory_file(name: &CStr, size: usize) -> Result<ARef<File>> {
+    // SAFETY: The name is a C string.
+    let file = unsafe { helpers::vsched_shmem_file(name.as_char_ptr(), size) };
+    let file = NonNull::new(from_err_ptr(file)?).ok_or(ENOMEM)?;
+    // SAFETY: We own the one reference to this new file, which is in no descriptor table.
+    Ok(unsafe { ARef::from_raw(file.cast()) })
+}
+
+/// Maps the first `size` bytes of `file` into the caller, to read and write.
+pub(crate) fn share(file: &File, size: usize) -> Result<usize> {
+    mmap(file, 0, size, PROT_READ | PROT_WRITE, MAP_SHARED, 0)
+}
+
 /// A new file that holds the image. The device itself cannot be mapped executable where `/dev` is
 /// mounted `noexec`.
 fn image_file() -> Result<ARef<File>> {
-    // SAFETY: The name is a C string.
-    let file = unsafe { helpers::vsched_shmem_file(c"[vsched]".as_char_ptr(), IMAGE.len()) };
-    let file = NonNull::new(from_err_ptr(file)?).ok_or(ENOMEM)?;
-    // SAFETY: We own the one reference to this new file, which is in no descriptor table.
-    let file: ARef<File> = unsafe { ARef::from_raw(file.cast()) };
+    let file = memory_file(c"[vsched]", IMAGE.len())?;
     // SAFETY: The file is valid, and the image is readable for its length.
     let written = unsafe {
         bindings::kernel_write(file.as_ptr(), IMAGE.as_ptr().cast(), IMAGE.len(), &mut 0)
@@ -103,7 +113,7 @@ pub(crate) fn map(member: &Member, device: &File, reply: &mut vsched_attach) -> 
     (reply.image, reply.size_mapped) = (image as u64, (text + data) as u64);
     map_data(0, read_only, PROT_READ)
         .and_then(|_| map_data(read_only, data, PROT_READ | PROT_WRITE))
-        .inspect_err(|_| unmap(reply))?;
+        .inspect_err(|_| unmap(reply.image, reply.size_mapped))?;
 
     let mut next = image + text;
     [
@@ -121,10 +131,10 @@ pub(crate) fn map(member: &Member, device: &File, reply: &mut vsched_attach) -> 
     Ok(())
 }
 
-/// Undoes [`map`].
-pub(crate) fn unmap(reply: &vsched_attach) {
+/// Undoes [`map`] or [`share`].
+pub(crate) fn unmap(address: u64, size: u64) {
     // SAFETY: Only the caller's own memory changes.
-    unsafe { bindings::vm_munmap(reply.image as usize, reply.size_mapped as usize) };
+    unsafe { bindings::vm_munmap(address as usize, size as usize) };
 }
 
 /// Sets up one of the device mappings that [`map`] asks for.

@@ -2,6 +2,7 @@
 
 //! One process in a domain.
 
+use super::bell::Bell;
 use super::carrier::Carrier;
 use super::domain::Domain;
 use super::pages::SharedArray;
@@ -38,6 +39,8 @@ pub(crate) struct Member {
     pub(crate) lanes: SharedArray<vsched_lane>,
     pub(crate) carriers: SharedArray<vsched_carrier>,
     pub(crate) sources: SharedArray<vsched_source>,
+    /// By source.
+    pub(crate) bells: SharedArray<Bell>,
 }
 
 // SAFETY: A lane's cells are used only under the lock of its run queue.
@@ -84,6 +87,7 @@ impl Member {
             lanes,
             carriers: SharedArray::new(VSCHED_MAX_CARRIERS)?,
             sources: SharedArray::new(VSCHED_MAX_SOURCES)?,
+            bells: SharedArray::new(VSCHED_MAX_SOURCES)?,
         }))?;
         Ok(member.into())
     }
@@ -100,10 +104,9 @@ impl Member {
 
     #[inline]
     pub(crate) fn lane(&self, cpu: u32) -> Option<Ptr<LaneSeat>> {
+        let lane = self.lane_seats.get(cpu as usize)?;
         // SAFETY: Lanes never move, and are closed before they are freed.
-        self.lane_seats
-            .get(cpu as usize)
-            .map(|lane| unsafe { Ptr::new(lane.into()) })
+        Some(unsafe { Ptr::new(lane.into()) })
     }
 
     fn for_each_lane(&self, work: impl Fn(&mut vsched_vdso::arbiter::Arbiter, Ptr<LaneSeat>)) {

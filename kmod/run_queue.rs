@@ -156,6 +156,10 @@ impl RunQueue {
     }
 
     fn ring(&self) {
+        if let Some(thread) = self.locked(|arbiter, _| arbiter.poster().map(|seat| seat.thread())) {
+            // SAFETY: It had a seat under the lock, and interrupts have been off since.
+            unsafe { threads::find(Thread::from_id(thread)) }.inspect(|it| it.ring_post());
+        }
         let nudge = self.run(|arbiter, linux| {
             linux.platform.has_missed_alarm = linux.delegate();
             (!linux.platform.has_missed_alarm).then(|| arbiter.alarm(linux))?

@@ -2,6 +2,7 @@
 
 //! Waking a member's tasks from the kernel.
 
+use super::link::{End, Listener};
 use super::member::Member;
 use super::sys::{ACCOUNTED, errno};
 use super::watch::Watch;
@@ -17,6 +18,8 @@ pub(crate) enum Binding {
     /// Holds the place of one that is being made or dropped.
     Changing,
     Watch(#[expect(dead_code)] Pin<KBox<Watch>>),
+    Listener(Listener),
+    End(End),
 }
 
 /// A member's bindings by source, until it leaves.
@@ -66,6 +69,13 @@ impl Port {
     pub(crate) fn fire(self, ready: u32) {
         self.member().fire(self.source, ready);
     }
+}
+
+/// Whose work a source that has fired is, and where.
+#[derive(Clone, Copy)]
+pub(crate) struct Waiter {
+    pub(crate) cpu: u32,
+    pub(crate) target: Target,
 }
 
 impl Member {
@@ -119,25 +129,36 @@ impl Member {
     ///
     /// It may be called in any context but NMI. The source's page must have been populated.
     pub(crate) fn fire(&self, source: u32, ready: u32) {
-        let Some(shared) = self.sources.get(source) else {
-            return;
-        };
+        if let Some(waiter) = self.raise(source, ready, None) {
+            self.post(waiter.cpu, VSCHED_EVENT_SOURCE, waiter.target, source);
+        }
+    }
+
+    /// The part of [`Self::fire`] that takes no lock. The event must then be posted to the waiter.
+    #[inline]
+    pub(crate) fn raise(&self, source: u32, ready: u32, loan: Option<u32>) -> Option<Waiter> {
+        const ARMED: u64 = 1 << VSCHED_INTEREST_ARMED_SHIFT;
+
+        let shared = self.sources.get(source)?;
         shared.ready.fetch_or(ready, Release);
         // The member sees the bits, or we see its interest.
         fence(SeqCst);
         if ready & !shared.ignored.load(Relaxed) == 0 {
-            return;
+            return None;
         }
-        let interest = shared.interest.swap(0, Relaxed);
+        let interest = shared.interest.fetch_and(!ARMED, Relaxed);
+        let target = Target(interest as u32);
+        let target = match loan {
+            // Whoever disarmed it may have posted an event that is being starved.
+            Some(loan) => Target::new(target.priority().min(loan), target.carrier()),
+            None if interest & ARMED != 0 => target,
+            None => return None,
+        };
         let cpu = (interest >> VSCHED_INTEREST_CPU_SHIFT) as u32 % VSCHED_MAX_CPUS;
-        let lane = self
-            .lanes
-            .get(cpu)
-            .filter(|_| interest >> VSCHED_INTEREST_ARMED_SHIFT != 0);
-        let Some(lane) = lane else { return };
+        let lane = self.lane(cpu)?.shared;
         let word = (source % VSCHED_MAX_SOURCES / 64) as usize;
         lane.sources[word].fetch_or(1 << (source % 64), Release);
         lane.source_groups[word / 64].fetch_or(1 << (word % 64), Release);
-        self.post(cpu, VSCHED_EVENT_SOURCE, Target(interest as u32), source);
+        Some(Waiter { cpu, target })
     }
 }

@@ -27,7 +27,7 @@ macro_rules! errors {
         )*}
     };
 }
-errors!(EDQUOT ENOTCONN EOPNOTSUPP EPROTO EUSERS);
+errors!(EADDRINUSE EDQUOT ENOBUFS ENOTCONN EOPNOTSUPP EPROTO EPROTOTYPE EUSERS);
 
 /// For all that a member makes the module allocate, so that its cgroup pays.
 pub(crate) const ACCOUNTED: kernel::alloc::Flags = kernel::alloc::flags::GFP_KERNEL_ACCOUNT;
@@ -66,7 +66,11 @@ impl Thread {
     #[inline]
     pub(crate) fn cpu(self) -> u32 {
         // SAFETY: The task is valid by the invariant. This is `task_cpu()`.
-        unsafe { (&raw const (*self.0.as_ptr()).thread_info.cpu).read_volatile() as _ }
+        unsafe {
+            (&raw const (*self.0.as_ptr()).thread_info.cpu)
+                .cast::<u32>()
+                .read_volatile()
+        }
     }
 
     #[inline]
@@ -99,8 +103,8 @@ impl Thread {
     }
 
     pub(crate) fn may_run_on(self, cpu: u32) -> bool {
-        // SAFETY: The task is valid by the invariant, and the CPU is checked.
         cpu < kernel::cpu::nr_cpu_ids()
+            // SAFETY: The task is valid by the invariant, and the CPU is checked.
             && unsafe { helpers::vsched_may_run_on(self.0.as_ptr(), cpu) }
     }
 
@@ -175,9 +179,8 @@ pub(crate) fn ipc_namespace() -> u64 {
 /// The user that the caller knows as `uid`. If there is none, it equals no real user.
 pub(crate) fn kernel_uid(uid: u32) -> Kuid {
     // SAFETY: It only reads the caller's credentials.
-    Kuid::from_raw(bindings::kuid_t {
-        val: unsafe { helpers::vsched_kernel_uid(uid) },
-    })
+    let val = unsafe { helpers::vsched_kernel_uid(uid) };
+    Kuid::from_raw(bindings::kuid_t { val })
 }
 
 /// The group that the caller knows as `gid`.

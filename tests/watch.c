@@ -1,37 +1,18 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* Files that fire sources. */
 
-#include "member.h"
+#include "source.h"
 
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/timerfd.h>
-
-#define ARMED	(1ULL << VSCHED_INTEREST_ARMED_SHIFT)
 
 static int watch(struct member *m, unsigned long source, int fd)
 {
 	return call(m->fd, VSCHED_IOC_WATCH, source << VSCHED_WATCH_SOURCE_SHIFT | (__u32)fd);
-}
-
-static int unbind(struct member *m, int source)
-{
-	return call(m->fd, VSCHED_IOC_UNBIND, source);
-}
-
-static struct vsched_source *source(struct member *m, int index)
-{
-	return (struct vsched_source *)m->at.sources + index;
-}
-
-static __u32 take(struct member *m, int index)
-{
-	return __atomic_exchange_n(&source(m, index)->ready, 0, __ATOMIC_ACQUIRE);
 }
 
 /* Whether the last writer of the pipe goes away, now or soon. */

@@ -20,6 +20,8 @@
 #define VSCHED_MAX_MEMBERS	256	/* of one domain */
 #define VSCHED_MAX_CARRIERS	4096	/* of one member; id 0 means none */
 #define VSCHED_MAX_SOURCES	32768	/* of one member */
+#define VSCHED_MAX_BACKLOG	4096	/* links that one listener has yet to accept */
+#define VSCHED_MAX_LINK_BYTES	(1 << 30)
 #define VSCHED_LANE_TIMERS	8
 #define VSCHED_NAME_SIZE	64	/* with the terminating NUL */
 
@@ -175,6 +177,10 @@ struct vsched_lane {
  * @nice: of its task, as in &struct vsched_task (member)
  * @since: the cycle counter when its task was last charged (either side)
  * @task: its &struct vsched_task, which the module never reads (member)
+ * @post: an argument of VSCHED_IOC_RING, or 0. The carrier stores it, and sets
+ *	VSCHED_ATTN_SYNC. The module takes it and rings when the carrier next
+ *	hands off or blocks, or else at the next tick
+ * @padding: zero
  * @reserved: zero
  */
 struct vsched_carrier {
@@ -191,7 +197,9 @@ struct vsched_carrier {
 	vsched_atomic32 nice;
 	vsched_atomic64 since;
 	vsched_atomic64 task;
-	__u64 reserved[8];
+	vsched_atomic32 post;
+	__u32 padding;
+	__u64 reserved[7];
 };
 
 /* vsched_source.interest, above a target */
@@ -203,11 +211,16 @@ struct vsched_carrier {
  * names, or all of these if it names none, so each is a reason to try again.
  */
 #define VSCHED_READY_POLL	0xffff
+#define VSCHED_READY_BELL	0x10000	/* look for news; there may be none */
+#define VSCHED_READY_LINKED	0x20000	/* a listener has been found */
+#define VSCHED_READY_MISMATCH	0x40000	/* it has another fingerprint */
+#define VSCHED_READY_GONE	0x80000	/* the other end is closed for good */
 
 /**
  * struct vsched_source - something that wakes a member's tasks from the kernel
  * @interest: whose work it is, and where. The member stores it, fences and
  *	loads @ready; the module sets bits in @ready, fences and disarms it
+ *	by clearing that one bit
  * @ready: what has happened since the member last took these bits
  * @ignored: the bits of @ready that wake nobody (member, before @interest)
  *
@@ -283,6 +296,36 @@ struct vsched_attach {
 	__u64 size_mapped;
 };
 
+/**
+ * struct vsched_link - a name in the domain at which two members meet
+ * @size: the size of this structure
+ * @source: the source to bind
+ * @fingerprint: stands for what is sent; both ends must give the same
+ * @bytes: for a listener, the size of each link's memory, from 1; otherwise 0
+ * @name: padded with NULs
+ */
+struct vsched_link {
+	__u32 size;
+	__u32 source;
+	__u64 fingerprint;
+	__u64 bytes;
+	__u8 name[VSCHED_NAME_SIZE];
+};
+
+/**
+ * struct vsched_link_memory - what the two ends of a link share
+ * @size: in: the size of this structure
+ * @source: in: the caller's end
+ * @address: out: a new mapping, which starts as zeros and outlives the link
+ * @bytes: out: its size
+ */
+struct vsched_link_memory {
+	__u32 size;
+	__u32 source;
+	__u64 address;
+	__u64 bytes;
+};
+
 #define VSCHED_IOC_MAGIC	0xB9
 
 /* In the argument of VSCHED_IOC_HAND_OFF: give up after this many ms, if not 0 */
@@ -291,6 +334,10 @@ struct vsched_attach {
 #define VSCHED_KICK_CARRIER_SHIFT	16
 /* In the argument of VSCHED_IOC_WATCH, above the file descriptor */
 #define VSCHED_WATCH_SOURCE_SHIFT	32
+/* In the argument of VSCHED_IOC_ACCEPT, above the listener's source */
+#define VSCHED_ACCEPT_SOURCE_SHIFT	32
+/* In the argument of VSCHED_IOC_RING, above the source: a priority plus 1, or 0 */
+#define VSCHED_RING_LOAN_SHIFT		16
 
 /*
  * Only the address space that attached may make the calls after ATTACH. Others
@@ -318,6 +365,18 @@ struct vsched_attach {
  *           bound. EPERM: it cannot be polled, as a regular file or this device
  *           cannot. EOPNOTSUPP: it has more than two wait queues.
  * UNBIND    Ends what the given source is bound to. ENOENT: nothing.
+ * LISTEN    Binds a source to a name. Its bell rings for each link to accept.
+ *           EADDRINUSE: the name has a listener. EMSGSIZE: too many bytes.
+ * CONNECT   Binds a source to one end of a new link. Once the name has a
+ *           listener, it fires with LINKED or MISMATCH; if it has one now, a
+ *           mismatch is EPROTOTYPE. ENOBUFS: the backlog is full.
+ * ACCEPT    Binds a source to the other end of the oldest link, though its
+ *           first end may be gone. EAGAIN: there is none.
+ * MAP       Maps a link's memory. EAGAIN: it has found no listener.
+ * RING      Rings the bell of the other end or, until that is accepted, of the
+ *           listener. With a loan, the event is posted even if that source is
+ *           disarmed, at the more urgent of the two priorities. EPIPE: there is
+ *           no other end.
  */
 enum {
 	VSCHED_IOC_VERSION	= _IO(VSCHED_IOC_MAGIC, 0),
@@ -328,6 +387,11 @@ enum {
 	VSCHED_IOC_KICK		= _IO(VSCHED_IOC_MAGIC, 5),
 	VSCHED_IOC_WATCH	= _IO(VSCHED_IOC_MAGIC, 6),
 	VSCHED_IOC_UNBIND	= _IO(VSCHED_IOC_MAGIC, 7),
+	VSCHED_IOC_LISTEN	= _IOW(VSCHED_IOC_MAGIC, 8, struct vsched_link),
+	VSCHED_IOC_CONNECT	= _IOW(VSCHED_IOC_MAGIC, 9, struct vsched_link),
+	VSCHED_IOC_ACCEPT	= _IO(VSCHED_IOC_MAGIC, 10),
+	VSCHED_IOC_MAP		= _IOWR(VSCHED_IOC_MAGIC, 11, struct vsched_link_memory),
+	VSCHED_IOC_RING		= _IO(VSCHED_IOC_MAGIC, 12),
 };
 
 /* The vDSO. Nothing below is seen by the module. */

@@ -9,6 +9,8 @@ pub const VSCHED_MAX_DOMAINS: u32 = 64;
 pub const VSCHED_MAX_MEMBERS: u32 = 256;
 pub const VSCHED_MAX_CARRIERS: u32 = 4096;
 pub const VSCHED_MAX_SOURCES: u32 = 32768;
+pub const VSCHED_MAX_BACKLOG: u32 = 4096;
+pub const VSCHED_MAX_LINK_BYTES: u32 = 1073741824;
 pub const VSCHED_LANE_TIMERS: u32 = 8;
 pub const VSCHED_NAME_SIZE: u32 = 64;
 pub const VSCHED_TIE_BITS: u32 = 51;
@@ -33,6 +35,10 @@ pub const VSCHED_ACCEPTS_ANY: u32 = 4097;
 pub const VSCHED_INTEREST_CPU_SHIFT: u32 = 32;
 pub const VSCHED_INTEREST_ARMED_SHIFT: u32 = 63;
 pub const VSCHED_READY_POLL: u32 = 65535;
+pub const VSCHED_READY_BELL: u32 = 65536;
+pub const VSCHED_READY_LINKED: u32 = 131072;
+pub const VSCHED_READY_MISMATCH: u32 = 262144;
+pub const VSCHED_READY_GONE: u32 = 524288;
 pub const VSCHED_POLICY_FIFO: u32 = 0;
 pub const VSCHED_POLICY_ROUND_ROBIN: u32 = 1;
 pub const VSCHED_POLICY_FAIR: u32 = 2;
@@ -44,6 +50,8 @@ pub const VSCHED_IOC_MAGIC: u32 = 185;
 pub const VSCHED_HAND_OFF_TIMEOUT_SHIFT: u32 = 16;
 pub const VSCHED_KICK_CARRIER_SHIFT: u32 = 16;
 pub const VSCHED_WATCH_SOURCE_SHIFT: u32 = 32;
+pub const VSCHED_ACCEPT_SOURCE_SHIFT: u32 = 32;
+pub const VSCHED_RING_LOAN_SHIFT: u32 = 16;
 pub const VSCHED_VDSO_VERSION: &[u8; 9] = b"VSCHED_1\0";
 pub const VSCHED_TASK_BLOCKS: u32 = 32768;
 pub const VSCHED_PICK_HAND_OFF: u32 = 0;
@@ -105,7 +113,9 @@ pub struct vsched_carrier {
     pub nice: vsched_atomic32,
     pub since: vsched_atomic64,
     pub task: vsched_atomic64,
-    pub reserved: [__u64; 8usize],
+    pub post: vsched_atomic32,
+    pub padding: __u32,
+    pub reserved: [__u64; 7usize],
 }
 #[repr(C)]
 pub struct vsched_source {
@@ -139,6 +149,21 @@ pub struct vsched_attach {
     pub sources: __u64,
     pub size_mapped: __u64,
 }
+#[repr(C)]
+pub struct vsched_link {
+    pub size: __u32,
+    pub source: __u32,
+    pub fingerprint: __u64,
+    pub bytes: __u64,
+    pub name: [__u8; 64usize],
+}
+#[repr(C)]
+pub struct vsched_link_memory {
+    pub size: __u32,
+    pub source: __u32,
+    pub address: __u64,
+    pub bytes: __u64,
+}
 pub const VSCHED_IOC_VERSION: _bindgen_ty_1 = 47360;
 pub const VSCHED_IOC_ATTACH: _bindgen_ty_1 = 3232282881;
 pub const VSCHED_IOC_DETACH: _bindgen_ty_1 = 47362;
@@ -147,6 +172,11 @@ pub const VSCHED_IOC_HAND_OFF: _bindgen_ty_1 = 47364;
 pub const VSCHED_IOC_KICK: _bindgen_ty_1 = 47365;
 pub const VSCHED_IOC_WATCH: _bindgen_ty_1 = 47366;
 pub const VSCHED_IOC_UNBIND: _bindgen_ty_1 = 47367;
+pub const VSCHED_IOC_LISTEN: _bindgen_ty_1 = 1079556360;
+pub const VSCHED_IOC_CONNECT: _bindgen_ty_1 = 1079556361;
+pub const VSCHED_IOC_ACCEPT: _bindgen_ty_1 = 47370;
+pub const VSCHED_IOC_MAP: _bindgen_ty_1 = 3222845707;
+pub const VSCHED_IOC_RING: _bindgen_ty_1 = 47372;
 pub type _bindgen_ty_1 = ::core::ffi::c_uint;
 #[repr(C)]
 pub struct vsched_task {

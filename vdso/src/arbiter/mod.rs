@@ -162,6 +162,16 @@ impl Arbiter {
         self.holder
     }
 
+    /// A carrier that runs with a `post`, which the host should ring for it.
+    pub fn poster(&self) -> Option<Ptr<Seat>> {
+        let strays = self.strays.iter().take(strays::STRAYS_PER_CHASE);
+        let mut running = self
+            .holder
+            .into_iter()
+            .chain(strays.filter_map(|it| it.value.get()));
+        running.find(|seat| seat.shared.post.load(Relaxed) != 0)
+    }
+
     /// Adds a member's lane, which must be new.
     pub fn open(&mut self, lane: Ptr<LaneSeat>) {
         LaneSeat::init(lane);

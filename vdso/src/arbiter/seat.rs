@@ -116,7 +116,12 @@ impl Seat {
         shared.accepts.store(VSCHED_ACCEPTS_NONE, Relaxed);
         shared.nice.store(crate::policy::NICE_BIAS.into(), Relaxed);
         shared.task.store(0, Relaxed);
-        for word in [&shared.guards, &shared.attention, &shared.nests] {
+        for word in [
+            &shared.guards,
+            &shared.attention,
+            &shared.nests,
+            &shared.post,
+        ] {
             word.store(0, Relaxed);
         }
     }

@@ -10,7 +10,7 @@ use vsched_uapi::*;
 const FIRST_RETRY_NS: u64 = 25_000;
 
 /// Strays that one attempt looks at.
-const STRAYS_PER_CHASE: usize = 32;
+pub(super) const STRAYS_PER_CHASE: usize = 32;
 
 /// The threads to send `SIGURG` to, once the lock is dropped. 0 ends the list.
 pub type Victims = [usize; 4];
