@@ -20,6 +20,9 @@ mod kmod {
     pub(crate) mod carrier; // a thread that runs tasks, and its hand-off
     pub(crate) mod device; // /dev/vsched and its ioctls
     pub(crate) mod domain; // who shares run queues, and who may join them
+    pub(crate) mod kernel_task; // a future that the kernel runs as a member
+    pub(crate) mod kernel_timer; // sleeping in such a future
+    pub(crate) mod latency; // the one that operators start, to measure a priority
     pub(crate) mod linger; // the hand-off that stays runnable
     pub(crate) mod link; // two members that meet at a name, and share memory
     pub(crate) mod mapping; // the vDSO and the shared pages in a member's address space

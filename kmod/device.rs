@@ -46,6 +46,10 @@ unsafe impl Plain for vsched_attach {}
 unsafe impl Plain for vsched_link {}
 // SAFETY: As above.
 unsafe impl Plain for vsched_link_memory {}
+// SAFETY: As above.
+unsafe impl Plain for vsched_probe {}
+// SAFETY: As above.
+unsafe impl Plain for vsched_figures {}
 
 #[repr(transparent)]
 struct Argument<T: Plain>(T);
@@ -176,6 +180,12 @@ impl Session {
                 memory.write(argument).inspect_err(undo)?;
             }
             VSCHED_IOC_RING => member()?.ring(argument.try_into()?)?,
+            VSCHED_IOC_PROBE => member()?.start_probe(&Argument::read(argument)?.0)?,
+            VSCHED_IOC_FIGURES => {
+                let mut figures = Argument::read(argument)?;
+                member()?.read_probe(&mut figures.0)?;
+                figures.write(argument)?;
+            }
             _ => return Err(ENOTTY),
         }
         Ok(0)

@@ -112,11 +112,24 @@ impl Domain {
         {
             return Err(EEXIST);
         }
-        if domain.members.load(Relaxed) >= VSCHED_MAX_MEMBERS {
+        domain.count_in().map(|()| domain)
+    }
+
+    /// Counts the kernel in, unless the domain has ended. A [`Self::leave`] must follow.
+    pub(crate) fn admit_kernel(&self) -> Result {
+        let _registry = REGISTRY.lock();
+        if self.members.load(Relaxed) == 0 {
+            return Err(errno::ENOTCONN());
+        }
+        self.count_in()
+    }
+
+    fn count_in(&self) -> Result {
+        if self.members.load(Relaxed) >= VSCHED_MAX_MEMBERS {
             return Err(errno::EUSERS());
         }
-        domain.members.fetch_add(1, Relaxed);
-        Ok(domain)
+        self.members.fetch_add(1, Relaxed);
+        Ok(())
     }
 
     /// Counts a member out. The domain ends with its last.

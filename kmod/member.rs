@@ -58,7 +58,16 @@ struct Roster {
 impl Member {
     /// Joins the domain that `request` names. [`Self::release`] must follow.
     pub(crate) fn join(request: &mut vsched_attach) -> Result<Arc<Self>> {
-        let domain = Domain::join(request)?;
+        Self::open(Domain::join(request)?)
+    }
+
+    /// Makes the kernel a member of `domain`. [`Self::release`] must follow.
+    pub(crate) fn join_as_kernel(domain: &Arc<Domain>) -> Result<Arc<Self>> {
+        domain.admit_kernel()?;
+        Self::open(domain.clone())
+    }
+
+    fn open(domain: Arc<Domain>) -> Result<Arc<Self>> {
         let member = Self::new(domain.clone()).inspect_err(|_| domain.leave())?;
         member.for_each_lane(|arbiter, lane| arbiter.open(lane));
         Ok(member)
@@ -235,7 +244,7 @@ impl Member {
 
         self.leave();
         let this = Arc::into_raw(self);
-        // SAFETY: The member is valid until the callback, and only its one file releases it. The
+        // SAFETY: The member is valid until the callback, and only its one owner releases it. The
         // module waits for the callback before it goes.
         unsafe { bindings::call_rcu(Opaque::cast_into(&raw const (*this).rcu), Some(drop_member)) };
     }

@@ -2,6 +2,7 @@
 
 //! Waking a member's tasks from the kernel.
 
+use super::latency::Probe;
 use super::link::{End, Listener};
 use super::member::Member;
 use super::sys::{ACCOUNTED, errno};
@@ -20,6 +21,7 @@ pub(crate) enum Binding {
     Watch(#[expect(dead_code)] Pin<KBox<Watch>>),
     Listener(Listener),
     End(End),
+    Probe(Probe),
 }
 
 /// A member's bindings by source, until it leaves.

@@ -195,6 +195,12 @@ pub(crate) fn user_gid(group: bindings::gid_t) -> u32 {
     unsafe { helpers::vsched_user_gid(group) }
 }
 
+/// Whether the caller has `CAP_SYS_ADMIN` over the whole machine.
+pub(crate) fn is_administrator() -> bool {
+    // SAFETY: It only reads the caller's credentials.
+    unsafe { bindings::capable(bindings::CAP_SYS_ADMIN as i32) }
+}
+
 pub(crate) fn is_in_group(group: bindings::gid_t) -> bool {
     // SAFETY: It only reads the caller's credentials.
     unsafe { bindings::in_egroup_p(bindings::kgid_t { val: group }) != 0 }

@@ -326,6 +326,48 @@ struct vsched_link_memory {
 	__u64 bytes;
 };
 
+#define VSCHED_PROBE_MIN_PERIOD_US	100
+#define VSCHED_PROBE_BUCKETS		32
+
+/**
+ * struct vsched_probe - a kernel coroutine that measures how late it is run
+ * @size: the size of this structure
+ * @source: the source to bind
+ * @cpu: where it runs
+ * @priority: its priority in the caller's domain
+ * @period_us: how often it wakes, from VSCHED_PROBE_MIN_PERIOD_US
+ */
+struct vsched_probe {
+	__u32 size;
+	__u32 source;
+	__u32 cpu;
+	__u32 priority;
+	__u32 period_us;
+};
+
+/**
+ * struct vsched_figures - what a probe has measured, in nanoseconds
+ * @size: in: the size of this structure
+ * @source: in: the probe's
+ * @samples: out: times that it has run
+ * @missed: out: whole periods that passed while it waited to run
+ * @min: out: the least lateness, or 0 before the first sample
+ * @max: out: the greatest
+ * @total: out: the sum
+ * @buckets: out: samples by the number of bits in their lateness; the last
+ *	counts all that have more, too
+ */
+struct vsched_figures {
+	__u32 size;
+	__u32 source;
+	__u64 samples;
+	__u64 missed;
+	__u64 min;
+	__u64 max;
+	__u64 total;
+	__u64 buckets[VSCHED_PROBE_BUCKETS];
+};
+
 #define VSCHED_IOC_MAGIC	0xB9
 
 /* In the argument of VSCHED_IOC_HAND_OFF: give up after this many ms, if not 0 */
@@ -377,6 +419,10 @@ struct vsched_link_memory {
  *           listener. With a loan, the event is posted even if that source is
  *           disarmed, at the more urgent of the two priorities. EPIPE: there is
  *           no other end.
+ * PROBE     Binds a source to a new probe, which rings its bell after each
+ *           sample and counts as a member. EACCES: the caller lacks
+ *           CAP_SYS_ADMIN. EUSERS: too many members.
+ * FIGURES   Reads a probe.
  */
 enum {
 	VSCHED_IOC_VERSION	= _IO(VSCHED_IOC_MAGIC, 0),
@@ -392,6 +438,8 @@ enum {
 	VSCHED_IOC_ACCEPT	= _IO(VSCHED_IOC_MAGIC, 10),
 	VSCHED_IOC_MAP		= _IOWR(VSCHED_IOC_MAGIC, 11, struct vsched_link_memory),
 	VSCHED_IOC_RING		= _IO(VSCHED_IOC_MAGIC, 12),
+	VSCHED_IOC_PROBE	= _IOW(VSCHED_IOC_MAGIC, 13, struct vsched_probe),
+	VSCHED_IOC_FIGURES	= _IOWR(VSCHED_IOC_MAGIC, 14, struct vsched_figures),
 };
 
 /* The vDSO. Nothing below is seen by the module. */

@@ -46,6 +46,8 @@ pub const VSCHED_ANY: u32 = 4294967295;
 pub const VSCHED_MAX_SLICE_MS: u32 = 1000;
 pub const VSCHED_MAX_GRACE_US: u32 = 1000000;
 pub const VSCHED_MAX_SHARE: u32 = 50;
+pub const VSCHED_PROBE_MIN_PERIOD_US: u32 = 100;
+pub const VSCHED_PROBE_BUCKETS: u32 = 32;
 pub const VSCHED_IOC_MAGIC: u32 = 185;
 pub const VSCHED_HAND_OFF_TIMEOUT_SHIFT: u32 = 16;
 pub const VSCHED_KICK_CARRIER_SHIFT: u32 = 16;
@@ -164,6 +166,25 @@ pub struct vsched_link_memory {
     pub address: __u64,
     pub bytes: __u64,
 }
+#[repr(C)]
+pub struct vsched_probe {
+    pub size: __u32,
+    pub source: __u32,
+    pub cpu: __u32,
+    pub priority: __u32,
+    pub period_us: __u32,
+}
+#[repr(C)]
+pub struct vsched_figures {
+    pub size: __u32,
+    pub source: __u32,
+    pub samples: __u64,
+    pub missed: __u64,
+    pub min: __u64,
+    pub max: __u64,
+    pub total: __u64,
+    pub buckets: [__u64; 32usize],
+}
 pub const VSCHED_IOC_VERSION: _bindgen_ty_1 = 47360;
 pub const VSCHED_IOC_ATTACH: _bindgen_ty_1 = 3232282881;
 pub const VSCHED_IOC_DETACH: _bindgen_ty_1 = 47362;
@@ -177,6 +198,8 @@ pub const VSCHED_IOC_CONNECT: _bindgen_ty_1 = 1079556361;
 pub const VSCHED_IOC_ACCEPT: _bindgen_ty_1 = 47370;
 pub const VSCHED_IOC_MAP: _bindgen_ty_1 = 3222845707;
 pub const VSCHED_IOC_RING: _bindgen_ty_1 = 47372;
+pub const VSCHED_IOC_PROBE: _bindgen_ty_1 = 1075099917;
+pub const VSCHED_IOC_FIGURES: _bindgen_ty_1 = 3241195790;
 pub type _bindgen_ty_1 = ::core::ffi::c_uint;
 #[repr(C)]
 pub struct vsched_task {
