@@ -41,7 +41,7 @@ static int ring(struct member *m, int argument)
 /* NULL if it is refused. */
 static char *map(struct member *m, int source)
 {
-	struct vsched_link_memory memory = { sizeof(memory), source };
+	struct vsched_link_memory memory = { .size = sizeof(memory), .source = source };
 
 	if (call(m->fd, VSCHED_IOC_MAP, (unsigned long)&memory))
 		return NULL;
@@ -172,9 +172,9 @@ TEST_F(link, a_loan_is_posted_to_a_disarmed_listener)
 	source(&self->server, LISTENER)->interest = ARMED | 900;
 	ASSERT_EQ(0, offer(&self->server));
 	ASSERT_EQ(0, dial(&self->client, END));
-	EXPECT_EQ(900, LOAD(lane->event_key) >> VSCHED_TIE_BITS);
+	EXPECT_EQ(900, (int)(LOAD(lane->event_key) >> VSCHED_TIE_BITS));
 	ASSERT_EQ(0, ring(&self->client, END | LOAN(7)));
-	EXPECT_EQ(7, LOAD(lane->event_key) >> VSCHED_TIE_BITS);
+	EXPECT_EQ(7, (int)(LOAD(lane->event_key) >> VSCHED_TIE_BITS));
 }
 
 TEST_F(link, a_post_rides_on_the_hand_off)
@@ -218,7 +218,7 @@ TEST_F(link, a_post_is_not_stranded)
 	__atomic_store_n(&m->self->post, END, __ATOMIC_RELEASE);
 	while (!take(&self->server, END))
 		;
-	EXPECT_EQ(0, LOAD(m->self->post));
+	EXPECT_EQ(0, (int)LOAD(m->self->post));
 
 	/* Without a key it has no tick, so only its blocking can ring. */
 	ASSERT_EQ(NULL, VDSO(m, pick)(m->local, m->self, NULL));
@@ -242,7 +242,8 @@ TEST_F(link, the_backlog_has_a_limit)
 
 TEST_F(link, bad_requests_are_refused)
 {
-	struct vsched_link nameless = { sizeof(nameless), END }, small = { 8, END, .name = "a" };
+	struct vsched_link nameless = { .size = sizeof(nameless), .source = END };
+	struct vsched_link small = { .size = 8, .source = END, .name = "a" };
 	struct member *m = &self->server;
 
 	EXPECT_EQ(-EINVAL, call(m->fd, VSCHED_IOC_CONNECT, (unsigned long)&nameless));

@@ -17,7 +17,7 @@ static inline struct vsched_source *source(struct member *m, int index)
 	return (struct vsched_source *)m->at.sources + index;
 }
 
-static inline __u32 take(struct member *m, int index)
+static inline int take(struct member *m, int index)
 {
 	return __atomic_exchange_n(&source(m, index)->ready, 0, __ATOMIC_ACQUIRE);
 }

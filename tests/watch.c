@@ -58,7 +58,7 @@ TEST_F(watch, fires_once_for_what_is_ready_then_on_each_edge)
 
 TEST_F(watch, a_wake_up_without_a_key_sets_every_bit)
 {
-	const __u32 bits = POLLIN | POLLPRI | POLLOUT | POLLERR | POLLHUP;
+	const int bits = POLLIN | POLLPRI | POLLOUT | POLLERR | POLLHUP;
 
 	ASSERT_EQ(0, watch(&self->m, 1, self->pipe[0]));
 	close(self->pipe[1]);
@@ -77,9 +77,9 @@ TEST_F(watch, ignored_bits_leave_it_armed)
 	s->interest = ARMED;
 	ASSERT_EQ(0, eventfd_read(fd, &value));
 	EXPECT_EQ(POLLOUT, take(&self->m, 1));
-	EXPECT_TRUE(LOAD(s->interest) & ARMED);
+	EXPECT_TRUE(!!(LOAD(s->interest) & ARMED));
 	ASSERT_EQ(0, eventfd_write(fd, 1));
-	EXPECT_FALSE(LOAD(s->interest) & ARMED);
+	EXPECT_FALSE(!!(LOAD(s->interest) & ARMED));
 }
 
 TEST_F(watch, an_interrupt_grants_the_baton_with_the_waiters_key)
@@ -93,10 +93,10 @@ TEST_F(watch, an_interrupt_grants_the_baton_with_the_waiters_key)
 	source(m, 70)->interest = ARMED | 42;
 	ASSERT_EQ(0, timerfd_settime(timer, 0, &soon, NULL));
 	ASSERT_EQ(0, VDSO(m, hand_off)(m->local, m->self, 20000));
-	EXPECT_EQ(42, LOAD(m->self->key) >> VSCHED_TIE_BITS);
-	EXPECT_EQ(VSCHED_EVENT_SOURCE, LOAD(m->lane->events));
-	EXPECT_EQ(70, LOAD(m->lane->event_source));
-	EXPECT_EQ(1 << 6, LOAD(m->lane->sources[1]));
+	EXPECT_EQ(42, (int)(LOAD(m->self->key) >> VSCHED_TIE_BITS));
+	EXPECT_EQ(VSCHED_EVENT_SOURCE, (int)LOAD(m->lane->events));
+	EXPECT_EQ(70, (int)LOAD(m->lane->event_source));
+	EXPECT_EQ(1 << 6, (int)LOAD(m->lane->sources[1]));
 	EXPECT_EQ(POLLIN, take(m, 70));
 }
 
