@@ -87,7 +87,8 @@ static int attach_badly(__u64 *seed)
 static bool is_documented(int result)
 {
 	static const int errors[] = {
-		EBUSY, EEXIST, EFAULT, EINTR, EINVAL, ENOENT, ENOTCONN, ENOTTY, EPROTO, ETIMEDOUT, EXDEV,
+		EBADF, EBUSY, EEXIST, EFAULT, EINTR, EINVAL, ENOENT, ENOTCONN, ENOTTY, EPERM, EPIPE,
+		EPROTO, ETIMEDOUT, EXDEV,
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
