@@ -81,8 +81,12 @@ fn every_struct_has_the_layout_of_c() {
         vsched_lane: key next holder events spares event_key event_source timers_changed roam
             timers level_groups levels source_groups sources reserved;
         vsched_carrier: key section guards attention state cpu id accepts nests share_floor nice
-            since task reserved;
-        vsched_source: interest ready reserved;
+            since task post padding reserved;
+        vsched_source: interest ready ignored;
+        vsched_link: size source fingerprint bytes name;
+        vsched_link_memory: size source address bytes;
+        vsched_probe: size source cpu priority period_us;
+        vsched_figures: size source samples missed min max total buckets;
         vsched_settings: policy slice_ms grace_us share_percent group;
         vsched_attach: size version flags owner name settings cpus image image_size queues hints
             lanes carriers sources size_mapped;
