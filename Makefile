@@ -8,6 +8,7 @@ make shell                  the same guest, interactive
 make test                   everything: lint, host tests, the demo, kselftests
 make lint                   rustfmt, clippy, rustdoc and shellcheck
 make host-test              the unit, property and loom tests
+make bare-metal             boot the core with no Linux, and check the order of its tasks
 make kselftest              the kselftests, on 1 and 4 CPUs; TESTS= and CASE= pick some
 make bench [ROWS=..]        the benchmarks beside their peers
 make module                 only vsched.ko, for the guest
@@ -18,7 +19,7 @@ SMP= sets the guest's CPUs, ARCH= its architecture and TIMEOUT= its watchdog in 
 endef
 
 .DEFAULT_GOAL := $(if $(KDIR),module,help)
-.PHONY: help run shell test lint host-test exports kselftest bench module clean
+.PHONY: help run shell test lint host-test exports bare-metal kselftest bench module clean
 .NOTPARALLEL:
 unexport ARGS
 
@@ -32,9 +33,9 @@ shell:
 	@scripts/guest
 
 # The kselftests come last, so that their count is the last line.
-test: lint host-test exports run kselftest
+test: lint host-test exports bare-metal run kselftest
 
-lint kselftest:
+lint bare-metal kselftest:
 	@scripts/$@
 
 host-test:
