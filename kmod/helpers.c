@@ -7,11 +7,11 @@
 #include <linux/nsproxy.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/stat.h>
-#include <linux/sched/task_stack.h>
 #include <linux/shmem_fs.h>
 #include <linux/wait.h>
 #include <trace/events/sched.h>
 
+#include "arch.h"
 #include "helpers.h"
 
 /* What Kconfig requires, for an external build, which does not read it. */
@@ -103,11 +103,7 @@ bool vsched_can_interrupt(struct task_struct *task)
 	if (task->flags & PF_KTHREAD || task_cpu(task) != smp_processor_id() ||
 	    sigismember(&task->blocked, SIGURG))
 		return false;
-#ifdef CONFIG_RISCV
-	return task_pt_regs(task)->cause != EXC_SYSCALL;
-#else
-	return task_pt_regs(task)->orig_ax == -1;
-#endif
+	return !entered_by_syscall(task);
 }
 
 void vsched_interrupt(struct task_struct *task)
