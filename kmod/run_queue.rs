@@ -7,8 +7,10 @@ use super::member::Member;
 use super::raw_lock::RawSpinLock;
 use super::sys::{self, Thread, helpers};
 use super::threads;
+use core::mem::transmute;
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::ffi::c_void;
+use kernel::time::hrtimer::HrTimerRestart;
 use kernel::types::Opaque;
 use kernel::{bindings, container_of, prelude::*, static_lock_class};
 use vsched_vdso::arbiter::{Arbiter, Host, Seat};
@@ -176,7 +178,8 @@ impl RunQueue {
     unsafe extern "C" fn on_timer(timer: *mut bindings::hrtimer) -> bindings::hrtimer_restart {
         // SAFETY: This is the callback of that field, and `shut` waits for it.
         unsafe { &*container_of!(Opaque::cast_from(timer), Self, timer) }.ring();
-        bindings::hrtimer_restart::HRTIMER_NORESTART
+        // SAFETY: It has the C enum's values, which Linux 7.2 binds as integers and 7.3 wraps.
+        unsafe { transmute::<HrTimerRestart, bindings::hrtimer_restart>(HrTimerRestart::NoRestart) }
     }
 
     /// # Safety
