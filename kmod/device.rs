@@ -5,7 +5,7 @@
 use super::mapping;
 use super::member::Member;
 use super::probes::Probes;
-use super::sys::{ACCOUNTED, Thread, errno};
+use super::sys::{self, ACCOUNTED, Thread, errno};
 use core::sync::atomic::{AtomicUsize, Ordering::*};
 use kernel::miscdevice::{MiscDevice, MiscDeviceRegistration};
 use kernel::mm::{Mm, virt::VmaNew};
@@ -90,7 +90,9 @@ impl<T: Plain> Argument<T> {
 impl MiscDevice for Session {
     type Ptr = KBox<Self>;
 
-    fn open(_: &File, _: &MiscDeviceRegistration<Self>) -> Result<KBox<Self>> {
+    fn open(file: &File, _: &MiscDeviceRegistration<Self>) -> Result<KBox<Self>> {
+        // SAFETY: This is `open`.
+        unsafe { sys::own_file(file) }?;
         let attacher = AtomicUsize::new(UNUSED);
         let session = Self {
             membership: SetOnce::new(),

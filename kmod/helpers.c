@@ -4,6 +4,7 @@
 #include <linux/ipc_namespace.h>
 #include <linux/irq_work.h>
 #include <linux/mm.h>
+#include <linux/module.h>
 #include <linux/nsproxy.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/stat.h>
@@ -148,6 +149,23 @@ struct tracepoint *vsched_sched_exit(void)
 void vsched_unlink_wait(struct wait_queue_entry *entry)
 {
 	list_del_init(&entry->entry);
+}
+
+/* The caller is the device's open(), and so holds misc_mtx. */
+int vsched_own_file(struct file *file)
+{
+	static struct file_operations owned;
+
+	if (file->f_op->owner == THIS_MODULE)
+		return 0;
+	if (!owned.owner) {
+		owned = *file->f_op;
+		owned.owner = THIS_MODULE;
+	}
+	if (!try_module_get(THIS_MODULE))
+		return -ENODEV;
+	file->f_op = &owned;
+	return 0;
 }
 
 struct file *vsched_shmem_file(const char *name, unsigned long size)

@@ -41,6 +41,7 @@ struct tracepoint *vsched_sched_exit(void);
 
 void vsched_unlink_wait(struct wait_queue_entry *entry);
 
+int vsched_own_file(struct file *file);
 struct file *vsched_shmem_file(const char *name, unsigned long size);
 struct page *vsched_get_page(void *address);
 

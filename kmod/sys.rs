@@ -206,6 +206,16 @@ pub(crate) fn is_in_group(group: bindings::gid_t) -> bool {
     unsafe { bindings::in_egroup_p(bindings::kgid_t { val: group }) != 0 }
 }
 
+/// Keeps the module loaded until `file` is released. Before Linux 7.3, `MiscDevice` does not.
+///
+/// # Safety
+///
+/// The caller must be the device's `open`, and `file` its argument.
+pub(crate) unsafe fn own_file(file: &kernel::fs::File) -> Result {
+    // SAFETY: Nothing else uses the file yet.
+    kernel::error::to_result(unsafe { helpers::vsched_own_file(file.as_ptr()) })
+}
+
 /// Waits for all RCU readers, and for all callbacks that are queued.
 pub(crate) fn wait_for_rcu() {
     // SAFETY: They have no requirements beyond a context that may sleep.
