@@ -41,7 +41,7 @@ $(obj)/vdso/image.o: $(src)/vdso/src/lib.rs $(obj)/vsched_uapi.o FORCE
 quiet_cmd_vsched_image = VDSO    $@
       cmd_vsched_image = $(LD) $(KBUILD_LDFLAGS) -shared -soname vsched.so --no-undefined \
 	-Bsymbolic --gc-sections --hash-style=both --build-id=sha1 -z max-page-size=4096 \
-	-T $(real-prereqs) -o $@ && \
+	-T $(real-prereqs) -o $@; \
 	if $(READELF) -r $@ | grep R_; then echo "$@: relocations are not allowed" >&2; false; fi
 
 $(obj)/vdso/vsched.so: $(src)/vdso/image.lds $(obj)/vdso/image.o FORCE
