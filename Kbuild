@@ -9,6 +9,15 @@ vsched-y := vsched_mod.o kmod/helpers.o vsched_vdso.o
 targets += vsched_uapi.o vsched_vdso.o kmod/helpers_generated.rs vdso/image.o vdso/vsched.so
 clean-files += libvsched_uapi.rmeta libvsched_vdso.rmeta
 
+# Nor does anything else see to it that the kernel and the compiler suit.
+ifdef KBUILD_EXTMOD
+PHONY += vsched-check-kernel
+vsched-check-kernel:
+	$(Q)$(CONFIG_SHELL) $(src)/scripts/check-kernel $(objtree)
+
+$(addprefix $(obj)/,$(vsched-y) vsched_uapi.o kmod/helpers_generated.rs): | vsched-check-kernel
+endif
+
 # The crates that the module shares with user space.
 
 quiet_cmd_vsched_crate = $(RUSTC_OR_CLIPPY_QUIET) L $@

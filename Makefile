@@ -13,6 +13,7 @@ make kselftest              the kselftests, on 1 and 4 CPUs; TESTS= and CASE= pi
 make bench [ROWS=..]        the benchmarks beside their peers
 make module                 only vsched.ko, for the guest
 make KDIR=DIR               only vsched.ko, for your kernel, as build/kmod/vsched.ko
+make metadata [KDIR=DIR]    first, if that kernel's headers lack the Rust metadata
 make clean                  remove build/; the toolchain and the kernel stay cached
 
 SMP= sets the guest's CPUs, ARCH= its architecture and TIMEOUT= its watchdog in seconds.
@@ -20,8 +21,15 @@ endef
 
 .DEFAULT_GOAL := $(if $(KDIR),module,help)
 .PHONY: help run shell test lint host-test exports bare-metal kselftest bench module clean
+.PHONY: script-test metadata
 .NOTPARALLEL:
 unexport ARGS
+
+# The user's kernel, and where its Rust metadata goes if its headers have none.
+kernel = $(or $(KDIR),/lib/modules/$(shell uname -r)/build)
+config_sum = $(firstword $(shell cksum '$(kernel)/.config' 2>/dev/null))
+metadata = $(CURDIR)/build/metadata-$(config_sum)
+kernel_with_metadata = $(or $(realpath $(metadata)),$(kernel))
 
 help:
 	@: $(info $(HELP))
@@ -33,7 +41,7 @@ shell:
 	@scripts/guest
 
 # The kselftests come last, so that their count is the last line.
-test: lint host-test exports bare-metal run kselftest
+test: lint host-test exports script-test bare-metal run kselftest
 
 lint bare-metal kselftest:
 	@scripts/$@
@@ -47,15 +55,23 @@ host-test:
 exports:
 	@scripts/check-exports
 
+script-test:
+	@for test in scripts/tests/*; do $$test || exit; done
+
 bench:
 	@bench/run $(ROWS)
 
 module:
 ifdef KDIR
-	$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/build/kmod modules
+	@scripts/check-kernel '$(KDIR)' --no-metadata
+	$(MAKE) -C '$(kernel_with_metadata)' M='$(CURDIR)' MO='$(CURDIR)/build/kmod' modules
 else
 	@scripts/module
 endif
+
+metadata:
+	@test -e '$(kernel_with_metadata)/rust/libkernel.rmeta' || \
+		scripts/rust-metadata '$(kernel)' '$(metadata)'
 
 clean:
 	rm -rf build

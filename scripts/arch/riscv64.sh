@@ -5,6 +5,7 @@
 DEBIAN_ARCH=riscv64
 KERNEL_ARCH=riscv
 KERNEL_IMAGE=arch/riscv/boot/Image
+KBUILD_TOOLS=(LLVM=1)
 RUST_TARGET=riscv64gc-unknown-linux-gnu
 CROSS_COMPILE=riscv64-linux-gnu-
 
