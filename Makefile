@@ -13,6 +13,7 @@ make kselftest              the kselftests, on 1 and 4 CPUs; TESTS= and CASE= pi
 make bench [ROWS=..]        the benchmarks beside their peers
 make module                 only vsched.ko, for the guest
 make KDIR=DIR               only vsched.ko, for your kernel, as build/kmod/vsched.ko
+make compat                 the kselftests on Debian's own Linux 7.2 and 7.3, on x86-64
 make metadata [KDIR=DIR]    first, if that kernel's headers lack the Rust metadata
 make clean                  remove build/; the toolchain and the kernel stay cached
 
@@ -20,7 +21,7 @@ SMP= sets the guest's CPUs, ARCH= its architecture and TIMEOUT= its watchdog in 
 endef
 
 .DEFAULT_GOAL := $(if $(KDIR),module,help)
-.PHONY: help run shell test lint host-test exports bare-metal kselftest bench module clean
+.PHONY: help run shell test lint host-test exports bare-metal kselftest compat bench module clean
 .PHONY: script-test metadata
 .NOTPARALLEL:
 unexport ARGS
@@ -51,6 +52,9 @@ host-test:
 	@# One at a time: the core's models swap the atomics of vsched-uapi, and userlib's must not.
 	@for package in vsched-vdso vsched-userlib; do RUSTFLAGS='--cfg loom' scripts/cargo test \
 		--target-dir build/target-loom --release --lib -p $$package loom || exit; done
+
+compat:
+	@for series in 7.2 7.3; do ARCH=x86_64 LINUX=$$series scripts/kselftest || exit; done
 
 exports:
 	@scripts/check-exports

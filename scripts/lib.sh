@@ -18,9 +18,15 @@ die() {
 	exit 1
 }
 
-[[ -e $TOP/scripts/arch/$ARCH.sh ]] || die "there is no guest for ARCH=$ARCH; use ARCH=riscv64"
+[[ -e $TOP/scripts/arch/$ARCH.sh ]] || die "there is no guest for ARCH=$ARCH; use riscv64 or x86_64"
 # shellcheck source=scripts/arch/riscv64.sh
 . "$TOP/scripts/arch/$ARCH.sh"
+
+if [[ ${LINUX:-} ]]; then
+	[[ ${STOCK_FLAVOUR:-} ]] || die "LINUX picks among Debian's kernels: add ARCH=x86_64, or use KERNEL_SOURCE"
+	[[ $LINUX =~ ^[0-9]+\.[0-9]+$ ]] || die "LINUX is a series such as 7.2, not '$LINUX'"
+	MODULE_BUILD+=-$LINUX
+fi
 
 # Starts the calling script again inside the toolchain root, unless it is there.
 enter_root() { [[ ${VSCHED_IN_ROOT:-} ]] || exec "$TOP/scripts/in-root" "$(realpath "$0")" "$@"; }

@@ -8,6 +8,7 @@ KERNEL_IMAGE=arch/riscv/boot/Image
 KBUILD_TOOLS=(LLVM=1)
 RUST_TARGET=riscv64gc-unknown-linux-gnu
 CROSS_COMPILE=riscv64-linux-gnu-
+LOADER=/lib/ld-linux-riscv64-lp64d.so.1
 
 # Without ioeventfd a write to a console is done when the guest's store retires,
 # so that the host's timing stays out of instruction counts.

@@ -5,6 +5,16 @@ use core::arch::{asm, x86_64::_rdtsc};
 pub(crate) const SYS_IOCTL: usize = 16;
 pub(crate) const SYS_FUTEX: usize = 202;
 
+// The kernel's target makes every indirect call through this thunk, and the image must share that
+// target with the kernel's `core`. In user space, a plain jump will do.
+#[cfg(vsched_image)]
+core::arch::global_asm!(
+    ".globl __x86_indirect_thunk_r11",
+    ".hidden __x86_indirect_thunk_r11",
+    "__x86_indirect_thunk_r11: jmp r11",
+    "int3",
+);
+
 /// A counter of steady but unknown rate, the same in user space and in the kernel.
 #[inline]
 pub fn cycles() -> u64 {
