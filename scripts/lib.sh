@@ -31,6 +31,15 @@ fi
 # Starts the calling script again inside the toolchain root, unless it is there.
 enter_root() { [[ ${VSCHED_IN_ROOT:-} ]] || exec "$TOP/scripts/in-root" "$(realpath "$0")" "$@"; }
 
+# Lets the root see the crate in the folder $1, and any workspace around it.
+bind_crate() {
+	local folder=$1
+	while [[ $folder ]]; do
+		[[ ! -f $folder/Cargo.toml ]] || export VSCHED_BIND=${VSCHED_BIND:-}:$folder
+		folder=${folder%/*}
+	done
+}
+
 # apt-get, for downloads: the root has only one user, so apt cannot drop to another.
 apt_get() { apt-get -o APT::Sandbox::User=root -qq "$@" >&2; }
 

@@ -3,6 +3,7 @@
 # All that the scripts know about the RISC-V guest.
 
 DEBIAN_ARCH=riscv64
+ELF_MACHINE=243
 KERNEL_ARCH=riscv
 KERNEL_IMAGE=arch/riscv/boot/Image
 KBUILD_TOOLS=(LLVM=1)
