@@ -181,7 +181,12 @@ impl Session {
                 let undo = |_: &Error| mapping::unmap(memory.0.address, memory.0.bytes);
                 memory.write(argument).inspect_err(undo)?;
             }
-            VSCHED_IOC_RING => member()?.ring(argument.try_into()?)?,
+            VSCHED_IOC_RING => {
+                let member = member()?;
+                // One that has left has no other ends either.
+                let blame = |error| member.bindings.lock().open().and(Err(error));
+                member.ring(argument.try_into()?).or_else(blame)?;
+            }
             VSCHED_IOC_PROBE => member()?.start_probe(&Argument::read(argument)?.0)?,
             VSCHED_IOC_FIGURES => {
                 let mut figures = Argument::read(argument)?;

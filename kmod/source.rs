@@ -35,7 +35,7 @@ impl Bindings {
         Self(Some(RBTree::new()))
     }
 
-    fn open(&mut self) -> Result<&mut RBTree<u32, Binding>> {
+    pub(crate) fn open(&mut self) -> Result<&mut RBTree<u32, Binding>> {
         self.0.as_mut().ok_or_else(errno::ENOTCONN)
     }
 
