@@ -4,6 +4,7 @@
 #   KERNEL_SOURCE  a Linux source tree, for lib.mk and kselftest.h
 #   RUST_TARGET    with CROSS_COMPILE, to build for another machine
 #   TESTS          the programs to build; by default, all
+#   DEBUG_KERNEL   if set, all includes those that need a debug kernel
 
 KERNEL_SOURCE ?= /lib/modules/$(shell uname -r)/source
 RUST_TARGET ?= $(shell rustc --print host-tuple)
@@ -12,11 +13,12 @@ CARGO_TARGET_DIR ?= $(abspath ../build/target)
 rust_tests := $(basename $(notdir $(wildcard src/bin/*.rs)))
 c_tests := $(basename $(wildcard *.c))
 all_tests := $(sort $(rust_tests) $(c_tests))
+debug_tests := nomem
 unknown := $(filter-out $(all_tests),$(TESTS))
 $(if $(unknown),$(error there is no test named $(unknown); there are: $(all_tests)))
 $(foreach name,$(filter $(c_tests),$(rust_tests)),$(error rename $(name).c or src/bin/$(name).rs))
 
-TEST_GEN_PROGS := $(or $(TESTS),$(all_tests))
+TEST_GEN_PROGS := $(or $(TESTS),$(filter-out $(if $(DEBUG_KERNEL),,$(debug_tests)),$(all_tests)))
 rust_progs := $(filter $(rust_tests),$(TEST_GEN_PROGS))
 
 CFLAGS += -O2 -Wall -Wextra -Werror -Wno-unused-parameter -I../uapi

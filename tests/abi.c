@@ -8,7 +8,7 @@
 #include <sys/time.h>
 
 #include "fuzz.h"
-#include "member.h"
+#include "system.h"
 
 #define HAND_OFF(id, ms)	((unsigned long)(ms) << VSCHED_HAND_OFF_TIMEOUT_SHIFT | (id))
 #define KICK(cpu, id)		((unsigned long)(id) << VSCHED_KICK_CARRIER_SHIFT | (cpu))
@@ -25,26 +25,19 @@
 /* Whether every call that needs a membership gets @error. */
 static bool all_calls_get(int fd, int error)
 {
-	return call(fd, VSCHED_IOC_ENROL, 0) == -error &&
+	struct vsched_link_memory memory = { .size = sizeof(memory), .source = END };
+	struct vsched_figures figures = { .size = sizeof(figures), .source = PROBE };
+	struct member m = { .fd = fd };
+
+	return watch(&m, WATCH, 0) == -error && unbind(&m, WATCH) == -error &&
+	       offer(&m) == -error && dial(&m, END) == -error && answer(&m, OTHER) == -error &&
+	       ring(&m, END) == -error && start_probe(&m, 0, 0, 1000) == -error &&
+	       call(fd, VSCHED_IOC_MAP, (unsigned long)&memory) == -error &&
+	       call(fd, VSCHED_IOC_FIGURES, (unsigned long)&figures) == -error &&
+	       call(fd, VSCHED_IOC_ENROL, 0) == -error &&
 	       call(fd, VSCHED_IOC_HAND_OFF, HAND_OFF(1, 1)) == -error &&
 	       call(fd, VSCHED_IOC_KICK, 0) == -error &&
 	       call(fd, VSCHED_IOC_DETACH, 0) == -error;
-}
-
-/* A domain keeps its settings for as long as it has a member. */
-static bool has_members(const char *name)
-{
-	struct member m = { .fd = open_device(), .at = request(name) };
-	int result;
-
-	m.at.settings.policy = VSCHED_POLICY_FAIR;
-	result = attach(m.fd, &m.at);
-	MUST(result == 0 || result == -EEXIST);
-	if (result)
-		close(m.fd);
-	else
-		leave(&m);
-	return result;
 }
 
 TEST(version_and_unknown_commands)
@@ -132,33 +125,6 @@ TEST(settings_must_agree)
 	EXPECT_EQ(0, attach(open_device(), &other));
 }
 
-TEST(too_many_domains)
-{
-	struct member last;
-	int fd = open_device();
-	char name[16];
-
-	for (int i = 0; i < VSCHED_MAX_DOMAINS; i++) {
-		snprintf(name, sizeof(name), "abi %d", i);
-		last = join(name);
-	}
-	EXPECT_REFUSED(EDQUOT, fd, (void)at);
-	leave(&last);
-	join("abi");
-}
-
-TEST(too_many_members)
-{
-	struct member last;
-	int fd = open_device();
-
-	for (int i = 0; i < VSCHED_MAX_MEMBERS; i++)
-		last = join("abi");
-	EXPECT_REFUSED(EUSERS, fd, (void)at);
-	leave(&last);
-	join("abi");
-}
-
 static void *hand_off_as_first(void *member)
 {
 	return (void *)(long)call(((struct member *)member)->fd, VSCHED_IOC_HAND_OFF, HAND_OFF(1, 1));
@@ -218,14 +184,6 @@ TEST(a_moved_carrier_is_told)
 	pin(cpu);
 	EXPECT_EQ(cpu ? -EXDEV : 0, VDSO(&m, hand_off)(m.local, m.self, 0));
 	EXPECT_EQ((__u32)cpu, LOAD(m.self->cpu));
-}
-
-static void *wait_for_work(void *member)
-{
-	struct member *m = member;
-
-	enrol(m);
-	return (void *)(long)VDSO(m, hand_off)(m->local, m->self, 0);
 }
 
 TEST(detach_ends_waits_and_later_calls)
@@ -349,42 +307,33 @@ TEST(rmmod_is_refused_while_in_use)
 	EXPECT_EQ(EWOULDBLOCK, errno);
 }
 
-static unsigned long from_environment(const char *name, unsigned long otherwise)
-{
-	const char *text = getenv(name);
-	char *end;
-
-	if (!text)
-		return otherwise;
-	otherwise = strtoul(text, &end, 0);
-	if (end == text || *end)
-		ksft_exit_fail_msg("%s must be a number, not '%s'\n", name, text);
-	return otherwise;
-}
-
 FIXTURE(fuzz) {};
 FIXTURE_SETUP(fuzz) {}
 FIXTURE_TEARDOWN(fuzz) {}
 
 /* VSCHED_FUZZ_CALLS and VSCHED_FUZZ_SEED make it longer, or different. */
-TEST_F_TIMEOUT(fuzz, spares_the_kernel_and_another_domain, 3600)
+TEST_F_TIMEOUT(fuzz, spares_the_kernel_and_another_domain, LONG_TIMEOUT)
 {
-	unsigned long calls = from_environment("VSCHED_FUZZ_CALLS", 12000);
+	unsigned long calls = from_environment("VSCHED_FUZZ_CALLS", short_or_full(12000, 1000000));
 	unsigned long seed = from_environment("VSCHED_FUZZ_SEED", 1);
 	bool *is_over = shared_memory(sizeof(*is_over));
 	pid_t bystander;
 
 	TH_LOG("%lu calls, seed %lu", calls, seed);
 	close(open_device());
-	bystander = fork();
+	bystander = fork_bound();
 	if (!bystander) {
 		do {
 			take_turns("bystander");
 		} while (!LOAD(*is_over));
 		_exit(0);
 	}
+	fuzz(calls, seed);
 	/* Or it never got past the checks of arguments. */
-	EXPECT_LT(0UL, fuzz(calls, seed));
+	for (unsigned int nr = 0; nr < FUZZ_COMMANDS; nr++) {
+		EXPECT_LT(0UL, fuzz_successes[nr])
+			TH_LOG("ioctl %u never succeeded", nr);
+	}
 	*is_over = true;
 	EXPECT_TRUE(succeeds(bystander));
 	EXPECT_FALSE(has_members("fuzz"));

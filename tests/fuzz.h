@@ -9,17 +9,23 @@
 #include <sys/sysinfo.h>
 #include <time.h>
 
-#include "member.h"
+#include "source.h"
 
 #define FUZZ_CALLERS	4
 #define FUZZ_CALLS	250	/* of one caller in one round */
+#define FUZZ_COMMANDS	(_IOC_NR(VSCHED_IOC_FIGURES) + 1)
+#define FUZZ_SOURCES	12	/* few, so that calls meet at them */
+
+/* By the number of the ioctl. */
+static unsigned long fuzz_successes[FUZZ_COMMANDS];
 
 struct caller {
 	const struct member *member;
+	/* An eventfd, which all of a round share. */
+	int file;
 	pthread_t thread;
 	__u64 seed;
 	int calls;
-	int grants;
 };
 
 static void do_nothing(int signal)
@@ -50,7 +56,7 @@ static __u64 garbage(__u64 *seed)
 	__u64 x = draw(seed);
 	struct timespec now;
 
-	switch (draw(seed) % 8) {
+	switch (draw(seed) % 9) {
 	case 0 ... 1:
 		return 0;
 	case 2:
@@ -64,80 +70,161 @@ static __u64 garbage(__u64 *seed)
 		return now.tv_sec * 1000000000ULL + now.tv_nsec + x % 2000000;
 	case 6:
 		return VSCHED_ACCEPTS_ANY;
+	case 7:
+		return ARMED | (x & 0x300010007);
 	default:
 		return x;
 	}
 }
 
-static int attach_badly(__u64 *seed)
-{
-	struct member m = { .fd = open_device(), .at = request("fuzz") };
-	int result;
-
-	memset(&m.at.settings, 0xff, sizeof(m.at.settings));
-	((__u32 *)&m.at)[draw(seed) % (sizeof(m.at) / sizeof(__u32))] = garbage(seed);
-	result = attach(m.fd, &m.at);
-	if (result)
-		close(m.fd);
-	else
-		leave(&m);
-	return result;
-}
-
-static bool is_documented(int result)
+/* Makes one call, which must succeed or fail with an error that vsched.h has a meaning for. */
+static int try(int fd, unsigned int command, unsigned long argument)
 {
 	static const int errors[] = {
-		EBADF, EBUSY, EEXIST, EFAULT, EINTR, EINVAL, ENOENT, ENOTCONN, ENOTTY, EPERM, EPIPE,
-		EPROTO, ETIMEDOUT, EXDEV,
+		EADDRINUSE, EAGAIN, EBADF, EBUSY, EEXIST, EFAULT, EINTR, EINVAL, EMSGSIZE, ENOENT,
+		ENOTCONN, ENOTTY, EPERM, EPIPE, EPROTO, EPROTOTYPE, ETIMEDOUT, EXDEV,
 	};
+	int result = call(fd, command, argument);
 
+	if (result >= 0) {
+		MUST(_IOC_NR(command) < FUZZ_COMMANDS);
+		__atomic_add_fetch(&fuzz_successes[_IOC_NR(command)], 1, __ATOMIC_RELAXED);
+		return result;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
 		if (result == -errors[i])
-			return true;
-	return result >= 0;
+			return result;
+	ksft_exit_fail_msg("ioctl %#x with %#lx gave %d\n", command, argument, result);
+}
+
+/* Calls with a good @request, of which half the time one word is spoilt. */
+static int try_spoilt(__u64 *seed, int fd, unsigned int command, void *request)
+{
+	size_t size = _IOC_SIZE(command);
+	__u32 word = garbage(seed);
+	size_t at = draw(seed) % (2 * size) & -sizeof(word);
+
+	if (at < size)
+		memcpy(request + at, &word, sizeof(word));
+	return try(fd, command, (unsigned long)request);
+}
+
+static void attach_badly(__u64 *seed)
+{
+	struct member m = { .fd = open_device(), .at = request("fuzz") };
+
+	memset(&m.at.settings, 0xff, sizeof(m.at.settings));
+	if (try_spoilt(seed, m.fd, VSCHED_IOC_ATTACH, &m.at)) {
+		close(m.fd);
+		return;
+	}
+	if (draw(seed) % 2)
+		MUST(try(m.fd, VSCHED_IOC_DETACH, 0) == 0);
+	leave(&m);
+}
+
+/* Mostly an index that is meant for the @kind of binding. */
+static __u64 some_source(__u64 *seed, int kind)
+{
+	return draw(seed) % 4 ? (__u64)kind : draw(seed) % FUZZ_SOURCES;
+}
+
+static void use_a_source(struct caller *caller, __u32 cpu)
+{
+	__u64 *seed = &caller->seed, end = some_source(seed, END + draw(seed) % 2);
+	struct vsched_link link = { sizeof(link), end, TYPE, 0, { 'a' + draw(seed) % 2 } };
+	struct vsched_link_memory memory = { .size = sizeof(memory), .source = end };
+	struct vsched_figures figures = { .size = sizeof(figures), .source = some_source(seed, PROBE) };
+	struct vsched_probe probe = { sizeof(probe), figures.source, cpu, draw(seed) % 8, 5000 };
+	int fd = caller->member->fd;
+
+	switch (draw(seed) % 16) {
+	case 0:
+		try(fd, VSCHED_IOC_WATCH, some_source(seed, WATCH) << VSCHED_WATCH_SOURCE_SHIFT |
+		    (draw(seed) % 2 ? (__u64)caller->file : draw(seed) % 16));
+		break;
+	case 1 ... 3:
+		try(fd, VSCHED_IOC_UNBIND, draw(seed) % 2 ? end : draw(seed) % FUZZ_SOURCES);
+		break;
+	case 4:
+		link.source = some_source(seed, LISTENER);
+		link.bytes = BYTES;
+		try_spoilt(seed, fd, VSCHED_IOC_LISTEN, &link);
+		break;
+	case 5 ... 6:
+		try_spoilt(seed, fd, VSCHED_IOC_CONNECT, &link);
+		break;
+	case 7 ... 8:
+		try(fd, VSCHED_IOC_ACCEPT, end << VSCHED_ACCEPT_SOURCE_SHIFT | some_source(seed, LISTENER));
+		break;
+	case 9:
+		if (try_spoilt(seed, fd, VSCHED_IOC_MAP, &memory))
+			break;
+		((volatile char *)memory.address)[memory.bytes - 1]++;
+		MUST(munmap((void *)memory.address, memory.bytes) == 0);
+		break;
+	case 10:
+		try_spoilt(seed, fd, VSCHED_IOC_PROBE, &probe);
+		break;
+	case 11:
+		try_spoilt(seed, fd, VSCHED_IOC_FIGURES, &figures);
+		break;
+	default:
+		MUST(eventfd_write(caller->file, 1) == 0);
+		try(fd, VSCHED_IOC_RING, (__u16)garbage(seed) * (1UL << VSCHED_RING_LOAN_SHIFT) | end);
+	}
 }
 
 static void *make_calls(void *argument)
 {
+	static const unsigned int take_numbers[] = {
+		VSCHED_IOC_ENROL, VSCHED_IOC_HAND_OFF, VSCHED_IOC_KICK, VSCHED_IOC_WATCH,
+		VSCHED_IOC_UNBIND, VSCHED_IOC_ACCEPT, VSCHED_IOC_RING,
+	}, take_addresses[] = {
+		VSCHED_IOC_ATTACH, VSCHED_IOC_LISTEN, VSCHED_IOC_CONNECT, VSCHED_IOC_MAP,
+		VSCHED_IOC_PROBE, VSCHED_IOC_FIGURES,
+	};
 	struct caller *caller = argument;
 	int fd = caller->member->fd, id = 0, result;
 	__u64 *seed = &caller->seed;
 
 	for (int i = 0; i < FUZZ_CALLS; i++) {
 		__u64 cpu = draw(seed) % (caller->member->at.cpus + 1), wild = garbage(seed);
+		/* Bit 62 keeps it out of this program's own memory. */
+		__u64 address = wild | 1ULL << 62;
 
-		switch (draw(seed) % 32) {
-		case 0 ... 1:
-			result = call(fd, VSCHED_IOC_ENROL, cpu);
+		switch (draw(seed) % 64) {
+		case 0 ... 2:
+			result = try(fd, VSCHED_IOC_ENROL, cpu);
 			id = result > 0 ? result : id;
 			break;
-		case 2 ... 5:
-			result = call(fd, VSCHED_IOC_HAND_OFF, id | wild % 2 << VSCHED_HAND_OFF_TIMEOUT_SHIFT);
-			caller->grants += !result;
+		case 3 ... 8:
+			try(fd, VSCHED_IOC_HAND_OFF, id | wild % 2 << VSCHED_HAND_OFF_TIMEOUT_SHIFT);
 			break;
-		case 6 ... 13:
-			result = call(fd, VSCHED_IOC_KICK, cpu | draw(seed) % 4 << VSCHED_KICK_CARRIER_SHIFT);
+		case 9 ... 19:
+			try(fd, VSCHED_IOC_KICK, cpu | draw(seed) % 4 << VSCHED_KICK_CARRIER_SHIFT);
 			break;
-		case 14:
-			result = attach_badly(seed);
+		case 20:
+			attach_badly(seed);
 			break;
-		case 15:
+		case 21 ... 22:
 			/* A carrier that moves and blocks. */
 			pin(cpu % get_nprocs());
 			usleep(1);
-			result = call(fd, wild % 32 ? VSCHED_IOC_VERSION : VSCHED_IOC_DETACH, wild);
+			try(fd, draw(seed) % 32 ? VSCHED_IOC_VERSION : VSCHED_IOC_DETACH, wild);
 			break;
-		case 16 ... 17:
-			/* Bit 62 keeps it out of this program's own memory. */
-			result = call(fd, VSCHED_IOC_ATTACH, wild | 1ULL << 62);
+		case 23 ... 25:
+			try(fd, take_addresses[draw(seed) % ARRAY_SIZE(take_addresses)], address);
 			break;
-		case 18 ... 19:
-			result = call(fd, (draw(seed) & 0xffff00ff) | VSCHED_IOC_MAGIC << 8, wild);
+		case 26 ... 28:
+			try(fd, (draw(seed) & 0xffff00ff) | VSCHED_IOC_MAGIC << 8, address);
+			break;
+		case 29 ... 40:
+			try(fd, take_numbers[draw(seed) % ARRAY_SIZE(take_numbers)], wild);
 			break;
 		default:
-			result = call(fd, VSCHED_IOC_ENROL + draw(seed) % 3, wild | (id ? 0 : 1ULL << 62));
+			use_a_source(caller, cpu);
 		}
-		MUST(is_documented(result));
 		__atomic_store_n(&caller->calls, i + 1, __ATOMIC_RELEASE);
 	}
 	return NULL;
@@ -158,6 +245,7 @@ static void overwrite_live_words(__u64 *seed, const struct vsched_attach *at)
 	overwrite(seed, at->lanes + cpu * sizeof(struct vsched_lane),
 		  offsetof(struct vsched_lane, source_groups));
 	overwrite(seed, at->carriers, 4 * sizeof(struct vsched_carrier));
+	overwrite(seed, at->sources, FUZZ_SOURCES * sizeof(struct vsched_source));
 }
 
 /* Takes the pages from under a member. They stay writable, as something or other. */
@@ -181,13 +269,12 @@ static void remap(__u64 *seed, const struct vsched_attach *at, size_t size)
 	}
 }
 
-/* Returns how many hand-offs were granted. */
-static unsigned long fuzz_round(__u64 *seed, bool is_thorough)
+static void fuzz_round(__u64 *seed, bool is_thorough)
 {
 	struct vsched_attach wanted = request("fuzz");
 	struct caller callers[FUZZ_CALLERS];
 	struct member members[2];
-	unsigned long grants = 0;
+	int file = eventfd(0, 0);
 	bool is_remapped = false;
 	size_t size;
 
@@ -201,7 +288,7 @@ static unsigned long fuzz_round(__u64 *seed, bool is_thorough)
 	}
 	size = members[0].at.image + members[0].at.size_mapped - members[0].at.hints;
 	for (int i = 0; i < FUZZ_CALLERS; i++) {
-		callers[i] = (struct caller){ .member = &members[i % 2], .seed = draw(seed) };
+		callers[i] = (struct caller){ .member = &members[i % 2], .file = file, .seed = draw(seed) };
 		MUST(pthread_create(&callers[i].thread, NULL, make_calls, &callers[i]) == 0);
 	}
 	if (is_thorough)
@@ -215,23 +302,19 @@ static unsigned long fuzz_round(__u64 *seed, bool is_thorough)
 		}
 		/* A hand-off may wait for ever. */
 		pthread_kill(callers[done + draw(seed) % (FUZZ_CALLERS - done)].thread, SIGUSR1);
-		if (!pthread_tryjoin_np(callers[done].thread, NULL))
-			grants += callers[done++].grants;
+		done += !pthread_tryjoin_np(callers[done].thread, NULL);
 	}
 	leave(&members[0]);
 	leave(&members[1]);
-	return grants;
+	close(file);
 }
 
-/* Makes at least @calls calls, and returns how many were hand-offs that got the baton. */
-static unsigned long fuzz(unsigned long calls, __u64 seed)
+/* Makes at least @calls calls. */
+static void fuzz(unsigned long calls, __u64 seed)
 {
-	unsigned long grants = 0;
-
 	interrupt_on(SIGUSR1);
 	for (unsigned long round = 0; round * FUZZ_CALLERS * FUZZ_CALLS < calls; round++)
-		grants += fuzz_round(&seed, round % 8 == 0);
-	return grants;
+		fuzz_round(&seed, round % 8 == 0);
 }
 
 #endif /* VSCHED_TESTS_FUZZ_H */

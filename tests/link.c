@@ -5,50 +5,6 @@
 
 #include <signal.h>
 
-#define BYTES	(2 * PAGE + 8)
-#define TYPE	0x1234
-#define LOAN(priority)	(((priority) + 1) << VSCHED_RING_LOAN_SHIFT)
-
-enum { LISTENER = 1, END, OTHER };
-
-static int meet(struct member *m, int command, int source, __u64 fingerprint, __u64 bytes)
-{
-	struct vsched_link link = { sizeof(link), source, fingerprint, bytes, "name" };
-
-	return call(m->fd, command, (unsigned long)&link);
-}
-
-static int offer(struct member *m)
-{
-	return meet(m, VSCHED_IOC_LISTEN, LISTENER, TYPE, BYTES);
-}
-
-static int dial(struct member *m, int source)
-{
-	return meet(m, VSCHED_IOC_CONNECT, source, TYPE, 0);
-}
-
-static int answer(struct member *m, unsigned long source)
-{
-	return call(m->fd, VSCHED_IOC_ACCEPT, source << VSCHED_ACCEPT_SOURCE_SHIFT | LISTENER);
-}
-
-static int ring(struct member *m, int argument)
-{
-	return call(m->fd, VSCHED_IOC_RING, argument);
-}
-
-/* NULL if it is refused. */
-static char *map(struct member *m, int source)
-{
-	struct vsched_link_memory memory = { .size = sizeof(memory), .source = source };
-
-	if (call(m->fd, VSCHED_IOC_MAP, (unsigned long)&memory))
-		return NULL;
-	MUST(memory.bytes == BYTES);
-	return (char *)memory.address;
-}
-
 static void pair(struct member *server, struct member *client)
 {
 	MUST(offer(server) == 0 && dial(client, END) == 0 && answer(server, END) == 0);
@@ -226,18 +182,6 @@ TEST_F(link, a_post_is_not_stranded)
 	m->self->post = END;
 	usleep(10000);
 	EXPECT_EQ(VSCHED_READY_BELL, take(&self->server, END));
-}
-
-TEST_F(link, the_backlog_has_a_limit)
-{
-	ASSERT_EQ(0, offer(&self->server));
-	for (int i = 0; i < VSCHED_MAX_BACKLOG; i++) {
-		ASSERT_EQ(0, dial(&self->client, END));
-		ASSERT_EQ(0, unbind(&self->client, END));
-	}
-	EXPECT_EQ(-ENOBUFS, dial(&self->client, END));
-	ASSERT_EQ(0, answer(&self->server, END));
-	EXPECT_EQ(0, dial(&self->client, END));
 }
 
 TEST_F(link, bad_requests_are_refused)

@@ -7,10 +7,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include "kselftest_harness.h"
 #include "vsched.h"
@@ -96,6 +98,22 @@ static inline void leave(struct member *m)
 	free(m->local);
 }
 
+/* A domain keeps its settings for as long as it has a member. */
+static inline bool has_members(const char *name)
+{
+	struct member m = { .fd = open_device(), .at = request(name) };
+	int result;
+
+	m.at.settings.policy = VSCHED_POLICY_FAIR;
+	result = attach(m.fd, &m.at);
+	MUST(result == 0 || result == -EEXIST);
+	if (result)
+		close(m.fd);
+	else
+		leave(&m);
+	return result;
+}
+
 static inline void *dynamic_entry(const struct member *m, Elf64_Sxword tag)
 {
 	const Elf64_Ehdr *elf = (void *)m->at.image;
@@ -145,20 +163,25 @@ static inline void pin(int cpu)
 	MUST(sched_setaffinity(0, sizeof(set), &set) == 0);
 }
 
-/* Makes the caller a carrier on CPU 0 that takes any task, and stays in its section. */
-static inline void enrol(struct member *m)
+/* Makes the caller a carrier on @cpu that takes any task, and stays in its section. */
+static inline void enrol_on(struct member *m, int cpu)
 {
 	int id;
 
-	pin(0);
-	id = call(m->fd, VSCHED_IOC_ENROL, 0);
+	pin(cpu);
+	id = call(m->fd, VSCHED_IOC_ENROL, cpu);
 	MUST(id > 0);
-	m->queue = (void *)m->at.queues;
-	m->lane = (void *)m->at.lanes;
+	m->queue = (struct vsched_queue *)m->at.queues + cpu;
+	m->lane = (struct vsched_lane *)m->at.lanes + cpu;
 	m->self = (struct vsched_carrier *)m->at.carriers + id;
 	m->self->accepts = VSCHED_ACCEPTS_ANY;
 	m->local = calloc(1, sizeof(*m->local));
-	VDSO(m, init)(m->local, &m->at, m->fd, 0);
+	VDSO(m, init)(m->local, &m->at, m->fd, cpu);
+}
+
+static inline void enrol(struct member *m)
+{
+	enrol_on(m, 0);
 }
 
 static inline void wake(struct member *m, struct vsched_task *task)
@@ -174,6 +197,35 @@ static inline struct vsched_task *next_task(struct member *m, struct vsched_task
 	for (; !(task = VDSO(m, pick)(m->local, m->self, yielded)); yielded = NULL)
 		MUST(VDSO(m, hand_off)(m->local, m->self, 0) == 0);
 	return task;
+}
+
+/* A thread's body. Returns the result of its one hand-off. */
+static inline void *wait_for_work(void *member)
+{
+	struct member *m = member;
+
+	enrol(m);
+	return (void *)(long)VDSO(m, hand_off)(m->local, m->self, 0);
+}
+
+/* A fork whose child dies with the caller. */
+static inline pid_t fork_bound(void)
+{
+	pid_t parent = getpid(), child = fork();
+
+	MUST(child >= 0);
+	if (!child)
+		MUST(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+	return child;
+}
+
+/* Kills @child. False if it had ended in another way. */
+static inline bool is_killed(pid_t child)
+{
+	int status;
+
+	kill(child, SIGKILL);
+	return waitpid(child, &status, 0) == child && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
 }
 
 static inline bool succeeds(pid_t child)

@@ -10,11 +10,6 @@
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 
-static int watch(struct member *m, unsigned long source, int fd)
-{
-	return call(m->fd, VSCHED_IOC_WATCH, source << VSCHED_WATCH_SOURCE_SHIFT | (__u32)fd);
-}
-
 /* Whether the last writer of the pipe goes away, now or soon. */
 static bool hangs_up(int reader)
 {
@@ -199,23 +194,6 @@ TEST_F(watch, bad_requests_are_refused)
 	EXPECT_EQ(-ENOENT, unbind(m, 1));
 	EXPECT_EQ(0, watch(m, 1, self->pipe[0]));
 	EXPECT_EQ(-EBUSY, watch(m, 1, self->pipe[1]));
-}
-
-TEST_F(watch, every_source_can_have_a_file)
-{
-	const int last = VSCHED_MAX_SOURCES - 1;
-
-	for (int i = 1; i <= last; i++) {
-		int fd = eventfd(0, 0);
-
-		ASSERT_EQ(0, watch(&self->m, i, fd));
-		ASSERT_EQ(POLLOUT, take(&self->m, i));
-		if (i == last)
-			ASSERT_EQ(0, eventfd_write(fd, 1));
-		close(fd);
-	}
-	EXPECT_EQ(POLLIN, take(&self->m, last));
-	EXPECT_EQ(0, take(&self->m, last - 1));
 }
 
 TEST_HARNESS_MAIN

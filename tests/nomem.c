@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/*
+ * Every allocation and user copy behind each call fails once: the first, then the second, until
+ * the call gets through untouched. What a failure leaks is left for kmemleak to find.
+ */
+
+#include <poll.h>
+
+#include "source.h"
+#include "system.h"
+
+#define DEBUGFS	"/sys/kernel/debug"
+
+/* The state of one sweep over a call's points of failure. */
+FIXTURE(nomem) {
+	int control;
+	int nth;
+	int refusals;
+	bool is_over;
+};
+
+FIXTURE_SETUP(nomem)
+{
+	close(open_device());
+	self->control = open("/proc/thread-self/fail-nth", O_RDWR);
+	if (self->control < 0)
+		SKIP(return, "the kernel lacks CONFIG_FAULT_INJECTION: use `make torture`");
+	write_file(DEBUGFS "/failslab/ignore-gfp-wait", "N");
+	write_file(DEBUGFS "/failslab/verbose", "0");
+	write_file(DEBUGFS "/fail_page_alloc/ignore-gfp-wait", "N");
+	write_file(DEBUGFS "/fail_page_alloc/ignore-gfp-highmem", "N");
+	write_file(DEBUGFS "/fail_page_alloc/min-order", "0");
+	write_file(DEBUGFS "/fail_page_alloc/verbose", "0");
+	write_file(DEBUGFS "/fail_usercopy/verbose", "0");
+}
+
+FIXTURE_TEARDOWN(nomem)
+{
+	TH_LOG("%d points of failure, %d refusals", self->nth - 1, self->refusals);
+	EXPECT_LT(1, self->nth);
+}
+
+static void arm(FIXTURE_DATA(nomem) *sweep)
+{
+	char text[16];
+
+	MUST(pwrite(sweep->control, text, sprintf(text, "%d", ++sweep->nth), 0) > 0);
+}
+
+static int disarm(FIXTURE_DATA(nomem) *sweep, int result)
+{
+	char left[16];
+
+	/* If the failure is still to come, it may hit these calls. */
+	sweep->is_over = pread(sweep->control, left, sizeof(left), 0) < 0 || left[0] != '0';
+	while (pwrite(sweep->control, "0", 1, 0) < 0)
+		MUST(errno == EFAULT);
+	if (result < 0) {
+		MUST(!sweep->is_over && (result == -ENOMEM || result == -EFAULT));
+		sweep->refusals++;
+	}
+	return result;
+}
+
+/* Evaluates @call, which gives a negative errno or not, with the sweep's next point failing. */
+#define WITH_NEXT_FAILURE(call)	(arm(self), disarm(self, call))
+
+static int count_mappings(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[256];
+	int count = 0;
+
+	while (fgets(line, sizeof(line), maps))
+		count += !!strstr(line, "vsched");
+	fclose(maps);
+	return count;
+}
+
+static void run_a_task(struct member *m)
+{
+	struct vsched_task task = {};
+
+	enrol(m);
+	wake(m, &task);
+	MUST(next_task(m, NULL) == &task);
+}
+
+static int try_to_open(void)
+{
+	int fd = open("/dev/vsched", O_RDWR);
+
+	return fd < 0 ? -errno : fd;
+}
+
+TEST_F_TIMEOUT(nomem, first_open, LONG_TIMEOUT)
+{
+	while (!self->is_over) {
+		int fd = WITH_NEXT_FAILURE(try_to_open());
+
+		/* This needs both probes, whether that call registered them or not. */
+		take_turns("nomem");
+		close(fd);
+	}
+	EXPECT_LT(0, self->refusals);
+}
+
+static void sweep_attach(FIXTURE_DATA(nomem) *self, bool has_peer)
+{
+	int mappings = count_mappings();
+
+	while (!self->is_over) {
+		struct member m = { .fd = open_device(), .at = request("nomem") };
+
+		if (WITH_NEXT_FAILURE(attach(m.fd, &m.at)) == 0) {
+			run_a_task(&m);
+			MUST(munmap((void *)m.at.image, m.at.size_mapped) == 0);
+		}
+		MUST(call(m.fd, VSCHED_IOC_ENROL, 0) == -ENOTCONN);
+		MUST(count_mappings() == mappings);
+		MUST(has_members("nomem") == has_peer);
+		close(m.fd);
+	}
+	MUST(self->refusals);
+}
+
+TEST_F_TIMEOUT(nomem, attach_to_a_new_domain, LONG_TIMEOUT)
+{
+	sweep_attach(self, false);
+}
+
+TEST_F_TIMEOUT(nomem, attach_beside_a_peer, LONG_TIMEOUT)
+{
+	struct member peer = join("nomem");
+
+	sweep_attach(self, true);
+	leave(&peer);
+	EXPECT_FALSE(has_members("nomem"));
+}
+
+TEST_F_TIMEOUT(nomem, enrol, LONG_TIMEOUT)
+{
+	while (!self->is_over) {
+		struct member m = join("nomem");
+
+		if (WITH_NEXT_FAILURE(call(m.fd, VSCHED_IOC_ENROL, 0)) < 0) {
+			run_a_task(&m);
+			EXPECT_EQ(1U, m.self->id);
+		}
+		leave(&m);
+	}
+	EXPECT_LT(0, self->refusals);
+}
+
+TEST_F_TIMEOUT(nomem, watch, LONG_TIMEOUT)
+{
+	int fd = eventfd(0, 0);
+
+	while (!self->is_over) {
+		struct member m = join("nomem");
+
+		if (WITH_NEXT_FAILURE(watch(&m, WATCH, fd)) < 0)
+			ASSERT_EQ(0, watch(&m, WATCH, fd));
+		take(&m, WATCH);
+		ASSERT_EQ(0, eventfd_write(fd, 1));
+		EXPECT_EQ(POLLIN, take(&m, WATCH));
+		leave(&m);
+	}
+	EXPECT_LT(0, self->refusals);
+}
+
+/* A call that failed must have done nothing, so that it can be made again. */
+#define EXPECT_RETRY_WORKS(is_swept, call) \
+	MUST(((is_swept) && WITH_NEXT_FAILURE(call) == 0) || (call) == 0)
+
+static void sweep_link(FIXTURE_DATA(nomem) *self, unsigned int command)
+{
+	while (!self->is_over) {
+		struct member server = join("nomem"), client = join("nomem");
+
+		EXPECT_RETRY_WORKS(command == VSCHED_IOC_LISTEN, offer(&server));
+		EXPECT_RETRY_WORKS(command == VSCHED_IOC_CONNECT, dial(&client, END));
+		EXPECT_RETRY_WORKS(command == VSCHED_IOC_ACCEPT, answer(&server, END));
+		MUST(answer(&server, OTHER) == -EAGAIN);
+		MUST(ring(&client, END) == 0 && take(&server, END) == VSCHED_READY_BELL);
+		leave(&server);
+		leave(&client);
+	}
+	MUST(self->refusals);
+}
+
+TEST_F_TIMEOUT(nomem, listen, LONG_TIMEOUT)
+{
+	sweep_link(self, VSCHED_IOC_LISTEN);
+}
+
+TEST_F_TIMEOUT(nomem, connect, LONG_TIMEOUT)
+{
+	sweep_link(self, VSCHED_IOC_CONNECT);
+}
+
+TEST_F_TIMEOUT(nomem, accept, LONG_TIMEOUT)
+{
+	sweep_link(self, VSCHED_IOC_ACCEPT);
+}
+
+TEST_F_TIMEOUT(nomem, map, LONG_TIMEOUT)
+{
+	struct vsched_link_memory memory = { .size = sizeof(memory), .source = END };
+	struct member m = join("nomem");
+	int mappings = count_mappings();
+
+	ASSERT_TRUE(offer(&m) == 0 && dial(&m, END) == 0);
+	while (!self->is_over) {
+		if (WITH_NEXT_FAILURE(call(m.fd, VSCHED_IOC_MAP, (unsigned long)&memory)) == 0)
+			ASSERT_EQ(0, munmap((void *)memory.address, memory.bytes));
+		ASSERT_EQ(mappings, count_mappings());
+	}
+	EXPECT_LT(0, self->refusals);
+}
+
+TEST_F_TIMEOUT(nomem, probe, LONG_TIMEOUT)
+{
+	while (!self->is_over) {
+		struct member m = join("nomem");
+
+		EXPECT_RETRY_WORKS(true, start_probe(&m, 0, 0, 1000));
+		ASSERT_TRUE(EVENTUALLY(take(&m, PROBE)));
+		leave(&m);
+		ASSERT_FALSE(has_members("nomem"));
+	}
+	EXPECT_LT(0, self->refusals);
+}
+
+/* Linux makes the fault again. */
+TEST_F_TIMEOUT(nomem, page_fault, LONG_TIMEOUT)
+{
+	while (!self->is_over) {
+		struct member m = join("nomem");
+
+		EXPECT_EQ(0, WITH_NEXT_FAILURE(LOAD(*(int *)m.at.sources)));
+		leave(&m);
+	}
+}
+
+TEST_F_TIMEOUT(nomem, unmap_and_close, LONG_TIMEOUT)
+{
+	while (!self->is_over) {
+		struct member m = join("nomem");
+
+		run_a_task(&m);
+		bind_everything(&m, 0);
+		WITH_NEXT_FAILURE(munmap((void *)m.at.image, m.at.size_mapped) || close(m.fd) ? -errno : 0);
+		leave(&m);
+		EXPECT_FALSE(has_members("nomem"));
+	}
+}
+
+TEST_HARNESS_MAIN
