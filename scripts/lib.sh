@@ -8,7 +8,7 @@ TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${VSCHED_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vsched}
 ARCH=${ARCH:-riscv64}
 BUILD=$TOP/build
-MODULE_BUILD=$BUILD/kmod-$ARCH
+MODULE_BUILD=$BUILD/kmod-$ARCH${DEBUG_KERNEL:+-debug}
 export TOP BUILD MODULE_BUILD ARCH VSCHED_CACHE=$CACHE
 
 say() { printf '  %-8s%s\n' "$1" "${*:2}" >&2; }
@@ -22,6 +22,7 @@ die() {
 # shellcheck source=scripts/arch/riscv64.sh
 . "$TOP/scripts/arch/$ARCH.sh"
 
+[[ ! ${DEBUG_KERNEL:-} || ! ${STOCK_FLAVOUR:-} ]] || die "only ARCH=riscv64 has a debug kernel"
 if [[ ${LINUX:-} ]]; then
 	[[ ${STOCK_FLAVOUR:-} ]] || die "LINUX picks among Debian's kernels: add ARCH=x86_64, or use KERNEL_SOURCE"
 	[[ $LINUX =~ ^[0-9]+\.[0-9]+$ ]] || die "LINUX is a series such as 7.2, not '$LINUX'"
