@@ -37,7 +37,7 @@ impl<K, V> Ring<K, V> {
 
     /// Adds `node`, which must be in no ring or heap.
     #[inline]
-    pub(crate) fn push_back(&self, node: Ptr<Node<K, V>>) {
+    pub fn push_back(&self, node: Ptr<Node<K, V>>) {
         let (front, back) = match self.front() {
             Some(front) => (front, follow(&front.prev)),
             None => {
@@ -60,7 +60,7 @@ impl<K, V> Ring<K, V> {
 
     /// Takes out `node`, which must be in this ring.
     #[inline]
-    pub(crate) fn remove(&self, node: Ptr<Node<K, V>>) {
+    pub fn remove(&self, node: Ptr<Node<K, V>>) {
         let (next, prev) = (follow(&node.next), follow(&node.prev));
         if next == node {
             return self.0.set(None);

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Where a carrier may be parked, and how it parks.
+
+use super::Carrier;
+use crate::runtime::{Lane, Member};
+use rustix::io::Errno;
+use std::ptr::NonNull;
+use std::sync::atomic::{Ordering::*, compiler_fence};
+use vsched_uapi::*;
+use vsched_vdso::key::Key;
+
+/// A stretch of the runtime's own code, in which the calling carrier, if any, is not parked.
+pub(crate) struct Section(Option<NonNull<Carrier>>);
+
+impl Section {
+    #[inline]
+    pub(crate) fn enter() -> Self {
+        let me = Carrier::current();
+        if let Some(me) = me {
+            me.set_section(me.section() + 1);
+        }
+        Self(me.map(NonNull::from))
+    }
+
+    /// The section that `me` is in between tasks.
+    #[inline]
+    pub(super) fn while_open(me: &Carrier) -> std::mem::ManuallyDrop<Self> {
+        std::mem::ManuallyDrop::new(Self(Some(me.into())))
+    }
+
+    #[inline]
+    pub(crate) fn carrier(&self) -> Option<&Carrier> {
+        // SAFETY: A section stays on its thread, and is never held across an await.
+        self.0.map(|me| unsafe { me.as_ref() })
+    }
+
+    /// The calling thread's carrier, if that is one of `member`'s.
+    #[inline]
+    pub(crate) fn carrier_of(&self, member: &Member) -> Option<&Carrier> {
+        self.carrier().filter(|me| me.belongs_to(member))
+    }
+
+    /// Has the arbiter read `lane` before work of `priority` could be kept waiting.
+    pub(crate) fn sync(&self, member: &Member, lane: &Lane, priority: u32) {
+        match self
+            .carrier_of(member)
+            .filter(|me| me.lane().cpu == lane.cpu)
+        {
+            Some(me) => me.sync(priority),
+            None => member.kick(lane, 0),
+        }
+    }
+}
+
+impl Drop for Section {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(me) = self.carrier() {
+            let section = me.section() - 1;
+            me.set_section(section);
+            if section == 0 {
+                me.attend();
+            }
+        }
+    }
+}
+
+impl Carrier {
+    #[inline]
+    pub(super) fn section(&self) -> u32 {
+        self.shared().section.load(Relaxed)
+    }
+
+    #[inline]
+    fn set_section(&self, section: u32) {
+        compiler_fence(SeqCst);
+        self.shared().section.store(section, Relaxed);
+        compiler_fence(SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn open(&self) {
+        self.set_section(VSCHED_SECTION_OPEN);
+    }
+
+    #[inline]
+    pub(super) fn close(&self) {
+        self.set_section(0);
+        self.attend();
+    }
+
+    /// From between tasks, runs user code on behalf of the task that has just ended.
+    pub(crate) fn as_task(&self, work: impl FnOnce()) {
+        self.close();
+        work();
+        self.open();
+    }
+
+    /// Hands off before the next task, or at once if `priority` preempts the present one.
+    #[inline]
+    pub(crate) fn sync(&self, priority: u32) {
+        let is_urgent = priority < Key::load(&self.shared().key).priority();
+        let now = if is_urgent { VSCHED_ATTN_RECHECK } else { 0 };
+        self.shared()
+            .attention
+            .fetch_or(VSCHED_ATTN_SYNC | now, Relaxed);
+    }
+
+    /// Outside any section: lets more urgent work run, if there is any.
+    #[inline]
+    pub(crate) fn attend(&self) {
+        if self.needs_attention() {
+            self.give_way_unless_guarded();
+        }
+    }
+
+    #[inline]
+    fn needs_attention(&self) -> bool {
+        self.shared().attention.load(Relaxed) & VSCHED_ATTN_RECHECK != 0
+    }
+
+    #[cold]
+    fn give_way_unless_guarded(&self) {
+        if self.shared().guards.load(Relaxed) == 0 {
+            self.give_way();
+        }
+    }
+
+    /// Returns once its task holds the baton again. This is async-signal-safe.
+    pub(super) fn give_way(&self) {
+        while self.needs_attention() {
+            self.set_section(1);
+            if self.post.role.nests() {
+                self.run_above();
+            }
+            self.offer(true);
+            // After a move it only needs the new CPU's baton: the next pick does the rest.
+            if self.needs_attention() && self.hand_off(0) == Err(Errno::NOTCONN) {
+                self.shared().attention.store(0, Relaxed);
+            }
+            self.offer(false);
+            self.set_section(0);
+        }
+    }
+
+    /// Returns `Ok` once it holds the baton.
+    #[inline]
+    pub(super) fn hand_off(&self, timeout_ms: u32) -> Result<(), Errno> {
+        let shared = self.shared();
+        if shared.attention.load(Relaxed) & VSCHED_ATTN_SYNC != 0 {
+            shared.attention.fetch_and(!VSCHED_ATTN_SYNC, Relaxed);
+        }
+        // SAFETY: This is our own seat, and we are in a section.
+        match unsafe { (self.member.calls.hand_off)(self.lane().core(), shared, timeout_ms) } {
+            0 => Ok(()),
+            error => Err(Errno::from_raw_os_error(-error)),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A carrier's birth and end.
+
+use super::{CURRENT, Carrier, Post, Role, Section, crew, signal};
+use crate::green::SignalStack;
+use crate::runtime::{Lane, Member};
+use crate::{Error, ErrorKind, Result};
+use std::cell::Cell;
+use std::os::unix::thread::JoinHandleExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{io, process, ptr, thread};
+use vsched_uapi::*;
+use vsched_vdso::key::Key;
+
+/// How long a starter offers its CPU before it sleeps, which costs it the baton.
+const YIELDS: u32 = 2000;
+
+impl Member {
+    /// Starts a carrier on `lane`, and returns once it waits for work.
+    ///
+    /// Unless it is a general one, it counts one resident.
+    pub(crate) fn start_carrier(
+        &self,
+        role: Role,
+        lane: &Lane,
+        name: Option<&str>,
+        stack_size: Option<usize>,
+    ) -> Result<Arc<Post>> {
+        self.check_running()?;
+        let _section = Section::enter();
+        let name = name.map_or_else(
+            || format!("vsched/{}", lane.cpu),
+            |name| name.replace('\0', " "),
+        );
+        let birth = Arc::new(OnceLock::new());
+        let (member, cpu, report) = (self.share(), lane.cpu, birth.clone());
+        let thread = thread::Builder::new()
+            .name(name)
+            .stack_size(stack_size.unwrap_or(self.options.stack_size))
+            .spawn(move || live(member, role, cpu, report))
+            .map_err(thread_error)?;
+        if let Some(priority) = self.options.fifo_priority {
+            // The builder has shown that the process may.
+            let _ = set_fifo(thread.as_pthread_t(), priority);
+        }
+
+        // It starts on our CPUs, since an urgent task may never leave it a moment on its own.
+        let has_settled = || match birth.get() {
+            Some(Ok(post)) => self.has_settled(post),
+            outcome => outcome.is_some(),
+        };
+        for round in (0..).take_while(|_| !has_settled()) {
+            if round < YIELDS {
+                thread::yield_now()
+            } else {
+                thread::sleep(Duration::from_micros(100))
+            }
+        }
+        let post = match birth.get().expect("it has settled") {
+            Ok(post) => Arc::clone(post),
+            Err(error) => return Err(Error::new(error.kind(), error)),
+        };
+        let crew = self.crew.lock();
+        if crew
+            .posts
+            .get(&post.id)
+            .is_some_and(|it| Arc::ptr_eq(it, &post))
+        {
+            // If the CPU has just gone, the carrier finds that out when it first runs.
+            let _ = crew::set_affinity(Some(post.thread), [post.cpu.load(Relaxed)]);
+        }
+        Ok(post)
+    }
+
+    fn has_settled(&self, post: &Post) -> bool {
+        post.has_rested.load(Acquire)
+            && self.seat(post.id).state.load(Relaxed) != VSCHED_CARRIER_STRAY
+    }
+}
+
+fn thread_error(cause: io::Error) -> Error {
+    let text = format!(
+        "cannot start a thread: {cause}; raise RLIMIT_NPROC or pids.max, or use a smaller stack"
+    );
+    Error::new(ErrorKind::Limit, text)
+}
+
+/// Makes `thread`, but not the threads and processes that it starts, `SCHED_FIFO`.
+pub(crate) fn set_fifo(thread: libc::pthread_t, priority: u8) -> io::Result<()> {
+    let parameters = libc::sched_param {
+        sched_priority: priority.into(),
+    };
+    let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
+    // SAFETY: The caller has not joined or detached the thread.
+    match unsafe { libc::pthread_setschedparam(thread, policy, &parameters) } {
+        0 => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
+
+/// The whole life of a carrier's thread.
+fn live(member: Arc<Member>, role: Role, cpu: u32, birth: Arc<OnceLock<Result<Arc<Post>>>>) {
+    signal::unblock();
+    // Nested tasks run in the handler, and share the thread's own stack.
+    let stack = if role.nests() {
+        Ok(SignalStack::none())
+    } else {
+        SignalStack::new(&member)
+    };
+    let (_stack, me) =
+        match stack.and_then(|stack| Ok((stack, Carrier::enrol(&member, role, cpu)?))) {
+            Ok(parts) => parts,
+            Err(error) => return drop(birth.set(Err(error))),
+        };
+    let _ = birth.set(Ok(me.post.clone()));
+    drop(birth);
+    CURRENT.set(&me);
+    // A task's panic is caught sooner. This one is a waker's, and leaves the queues half done.
+    if catch_unwind(AssertUnwindSafe(|| me.serve())).is_err() {
+        process::abort();
+    }
+    me.resign();
+    CURRENT.set(ptr::null());
+}
+
+impl Carrier {
+    fn enrol(member: &Arc<Member>, role: Role, cpu: u32) -> Result<Self> {
+        let id = member.host.enrol(cpu)?;
+        let post = Arc::new(Post {
+            role,
+            id,
+            thread: rustix::thread::gettid(),
+            cpu: AtomicU32::new(cpu),
+            residents: AtomicUsize::new(1),
+            may_roam: AtomicBool::new(false),
+            has_rested: AtomicBool::new(false),
+        });
+        let shared = member.seat(id);
+        shared.accepts.store(role.accepts(), Relaxed);
+        shared.nests.store(role.nests().into(), Relaxed);
+        let mut crew = member.crew.lock();
+        crew.posts.insert(id, post.clone());
+        crew.generals += u32::from(role == Role::General);
+        Ok(Self {
+            shared: shared.into(),
+            lane: Cell::new(member.lane(cpu).into()),
+            member: member.clone(),
+            post,
+            requeue: Cell::new(0),
+            suspensions: Cell::new(0),
+            event_key: Cell::new(Key::NONE),
+            green: Cell::new(ptr::null()),
+        })
+    }
+
+    /// Gives up its place, so that nobody waits while Linux ends the thread.
+    fn resign(&self) {
+        self.member.count_general(self, -1);
+        self.member.crew.lock().posts.remove(&self.post.id);
+        self.post.mark_resting();
+        let shared = self.shared();
+        shared.accepts.store(VSCHED_ACCEPTS_NONE, Relaxed);
+        Key::NONE.store(&shared.key);
+        shared.section.store(0, Relaxed);
+        self.member.kick(self.lane(), self.post.id);
+    }
+}

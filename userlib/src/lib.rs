@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Threads and coroutines of several processes, in one priority order.
+//!
+//! Each process joins a *domain* of the `vsched.ko` kernel module. On each CPU, the most urgent
+//! ready task of any of them runs, and preempts the others at once.
+//!
+//! ```no_run
+//! use vsched::{Builder, Priority};
+//!
+//! vsched::run(async {
+//!     let a = vsched::spawn(async { vsched::yield_now().await; 1 });
+//!     let b = vsched::thread::spawn(move || a.join().unwrap() + 1);
+//!     let c = Builder::new().name("control").priority(Priority::new(10))
+//!         .spawn(async move { b.await.unwrap() })
+//!         .unwrap();
+//!     assert_eq!(c.await.unwrap(), 2);
+//! })?;
+//! # Ok::<(), vsched::Error>(())
+//! ```
+//!
+//! | Kind of task | Started by | Use it for |
+//! | --- | --- | --- |
+//! | coroutine | [`spawn`] | most work: it holds no stack while it waits |
+//! | thread | [`thread::spawn`] | any blocking code |
+//! | green thread | [`green::spawn`] | many blocking tasks that switch often |
+//! | nested task | [`nested::spawn`] | the quickest preemption, for code that is async-signal-safe |
+//!
+//! Each gives a [`JoinHandle`], which any other can `.await` or `join`. A [`Builder`] sets a task's
+//! name, priority and CPUs, and a [`RuntimeBuilder`] picks the domain and its policy.
+//!
+//! The runtime takes `SIGURG`, and passes those that are not its own to any earlier handler.
+
+pub mod green;
+pub mod nested;
+pub mod task;
+pub mod thread;
+pub mod time;
+
+mod carrier;
+mod error;
+mod host;
+mod lock;
+mod pages;
+mod priority;
+mod runtime;
+
+pub use error::{Error, ErrorKind, Result};
+pub use priority::Priority;
+pub use runtime::{EnterGuard, Handle, Runtime, RuntimeBuilder, ShutdownError, Stats, run};
+pub use task::{Builder, JoinError, JoinHandle, block_on, spawn, spawn_blocking, yield_now};
+pub use vsched_vdso::policy::Policy;

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Ending a member's tasks, and leaving the domain.
+
+use super::Member;
+use crate::task::Task;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+/// The tasks that outlasted a shutdown. They keep their threads, outside any order, until they
+/// return or next wait.
+#[derive(Debug)]
+pub struct ShutdownError(Vec<Task>);
+
+impl ShutdownError {
+    /// The tasks that had not ended.
+    pub fn tasks(&self) -> &[Task] {
+        &self.0
+    }
+}
+
+impl fmt::Display for ShutdownError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        write!(
+            f,
+            "{} tasks spin or block, and did not end in time:",
+            self.0.len()
+        )?;
+        for task in self.0.iter().take(SHOWN) {
+            write!(
+                f,
+                " {:?} ({})",
+                task.name().unwrap_or("unnamed"),
+                task.kind()
+            )?;
+        }
+        f.write_str(if self.0.len() > SHOWN {
+            " and more"
+        } else {
+            ""
+        })
+    }
+}
+
+impl std::error::Error for ShutdownError {}
+
+/// How long a shutdown waits.
+#[derive(Clone, Copy)]
+pub(super) enum Patience {
+    Until(Instant),
+    /// For as long as some task ends within each such time.
+    WhileProgress(Duration),
+}
+
+impl Patience {
+    /// Waits for `left` to reach 0. The tasks' own joiners are taken, so this polls.
+    fn wait(self, mut left: impl FnMut() -> usize) {
+        let (mut pause, mut since, mut last) =
+            (Duration::from_micros(20), Instant::now(), usize::MAX);
+        loop {
+            let (count, now) = (left(), Instant::now());
+            if count < std::mem::replace(&mut last, count) {
+                since = now;
+            }
+            let deadline = match self {
+                Self::Until(deadline) => deadline,
+                Self::WhileProgress(time) => since + time,
+            };
+            if count == 0 || now >= deadline {
+                return;
+            }
+            // Counting a million tasks must not take the CPU from them.
+            thread::sleep((pause + Duration::from_nanos(count as u64) * 100).min(deadline - now));
+            pause = (pause * 2).min(Duration::from_millis(10));
+        }
+    }
+}
+
+impl Member {
+    /// The tasks that the runtime has not finished with.
+    pub(crate) fn tasks(&self) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        self.lanes()
+            .iter()
+            .for_each(|lane| lane.slab.lock().list(&mut tasks));
+        self.statics.lock().list(&mut tasks);
+        tasks
+    }
+
+    pub(super) fn shut_down(self: &Arc<Self>, patience: Patience) -> Result<(), ShutdownError> {
+        self.lanes()
+            .iter()
+            .for_each(|lane| lane.slab.lock().close(self));
+        self.statics.lock().close();
+        let mut tasks = self.tasks();
+        // A task that shuts its own runtime down cannot wait for itself.
+        let caller = crate::task::try_current().filter(|task| tasks.contains(task));
+        tasks.retain(|task| Some(task) != caller.as_ref());
+        tasks.iter().for_each(Task::abort);
+        patience.wait(|| {
+            tasks.retain(|task| !task.is_finished());
+            tasks.len()
+        });
+
+        self.has_left.store(true, Relaxed);
+        caller.inspect(Task::abort);
+        self.host.leave();
+        if !tasks.is_empty() {
+            return Err(ShutdownError(tasks));
+        }
+        let own = usize::from(crate::carrier::Carrier::of(self).is_some());
+        patience.wait(|| self.crew.lock().len() - own);
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Tasks whose memory is a `static`.
+
+use super::builder::{Plan, header};
+use super::cell::{self, Stage, Storage};
+use super::extras::Extras;
+use super::raw::Header;
+use super::{Body, Builder, JoinHandle, Kind, RawTask, Task};
+use crate::carrier::Role;
+use crate::runtime::{Member, shut_down};
+use crate::{Error, ErrorKind, Result};
+use std::cell::UnsafeCell;
+use std::fmt;
+use std::mem::{MaybeUninit, offset_of};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+use vsched_vdso::node::{Node, Ptr};
+use vsched_vdso::ring::Ring;
+
+/// Room for one task at a time, whose future and whose result are each at most `BYTES`.
+///
+/// Spawning into it allocates nothing. It is free again once the task has ended and its handles and
+/// wakers are gone. A future that does not fit is refused when the program is built.
+///
+/// ```no_run
+/// use vsched::{Builder, task::StaticTask};
+///
+/// static WORKER: StaticTask<256> = StaticTask::new();
+/// vsched::run(async { Builder::new().spawn_static(&WORKER, async { 7 }).unwrap().await })?;
+/// # Ok::<(), vsched::Error>(())
+/// ```
+///
+/// ```compile_fail,E0080
+/// static SMALL: vsched::task::StaticTask<16> = vsched::task::StaticTask::new();
+/// let data = [0u8; 100];
+/// let _ = vsched::Builder::new().spawn_static(&SMALL, async move { data.len() });
+/// ```
+#[repr(C)]
+pub struct StaticTask<const BYTES: usize> {
+    slot: UnsafeCell<MaybeUninit<Slot>>,
+    stage: UnsafeCell<MaybeUninit<[u8; BYTES]>>,
+    is_taken: AtomicBool,
+}
+
+// SAFETY: Whoever sets `is_taken` owns the rest, as a task.
+unsafe impl<const BYTES: usize> Sync for StaticTask<BYTES> {}
+
+#[repr(C, align(16))]
+struct Slot {
+    header: Header,
+    link: Node<(), ()>,
+    extras: Extras,
+    owner: Arc<Member>,
+}
+
+/// A member's static tasks.
+#[derive(Default)]
+pub(crate) struct Statics {
+    slots: Ring<(), ()>,
+    is_closed: bool,
+}
+
+// SAFETY: The ring's nodes are in statics, and are used only under its lock.
+unsafe impl Send for Statics {}
+
+fn link(task: RawTask) -> Ptr<Node<(), ()>> {
+    // SAFETY: The callers pass static tasks, whose headers start their slots.
+    unsafe { Ptr::new(task.0.byte_add(offset_of!(Slot, link)).cast()) }
+}
+
+impl Statics {
+    /// Refuses new tasks.
+    pub(crate) fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    /// Adds to `tasks` those that the runtime has not finished with.
+    pub(crate) fn list(&self, tasks: &mut Vec<Task>) {
+        let all = self
+            .slots
+            .iter()
+            // SAFETY: Each node is the link of a slot, which is not freed while it is in the ring.
+            .map(|link| RawTask(unsafe { link.as_raw().byte_sub(offset_of!(Slot, link)) }.cast()));
+        tasks.extend(
+            all.filter(|task| task.header().state.acquire_if_owned())
+                .map(Task),
+        );
+    }
+}
+
+impl<const BYTES: usize> StaticTask<BYTES> {
+    /// Free room.
+    #[allow(clippy::new_without_default)] // It is of no use but in a `static`.
+    pub const fn new() -> Self {
+        Self {
+            slot: UnsafeCell::new(MaybeUninit::uninit()),
+            stage: UnsafeCell::new(MaybeUninit::uninit()),
+            is_taken: AtomicBool::new(false),
+        }
+    }
+
+    fn start<B: Body>(
+        &'static self,
+        member: &Member,
+        mut plan: Plan,
+        kind: Kind,
+        home: u32,
+        body: B,
+    ) -> Result<JoinHandle<B::Output>> {
+        const {
+            let fits =
+                size_of::<Stage<B>>() <= BYTES && align_of::<Stage<B>>() <= align_of::<Slot>();
+            assert!(
+                fits,
+                "the future does not fit in this StaticTask: give that more BYTES"
+            );
+        }
+        if self.is_taken.swap(true, Acquire) {
+            let text = "the static task is in use: wait for it to end, and drop its handles";
+            return Err(Error::new(ErrorKind::Limit, text));
+        }
+        let task = RawTask(NonNull::from(self).cast());
+        let slot = task.0.cast::<Slot>().as_ptr();
+        // SAFETY: We have taken the room, and the stage fits.
+        unsafe {
+            slot.write(Slot {
+                header: Header {
+                    extras: AtomicPtr::new(&raw mut (*slot).extras),
+                    ..header(member, cell::vtable::<B, Self>(), kind, plan.priority, 0)
+                },
+                link: Node::default(),
+                extras: Extras::named(plan.name.take()),
+                owner: member.share(),
+            });
+        }
+        let statics = member.statics.lock();
+        if statics.is_closed {
+            drop(statics);
+            // SAFETY: Nothing else has seen it.
+            unsafe { self.vacate() };
+            return Err(shut_down());
+        }
+        statics.slots.push_back(link(task));
+        drop(statics);
+        // SAFETY: As above. Its handle is ours.
+        let handle = unsafe {
+            self.stage.get().cast::<B>().write(body);
+            JoinHandle::new(task)
+        };
+        plan.launch(member, task, home);
+        Ok(handle)
+    }
+
+    /// # Safety
+    ///
+    /// The slot must be filled, and nothing may refer to it.
+    unsafe fn vacate(&self) {
+        // SAFETY: The caller vouches for it.
+        unsafe { (*self.slot.get()).assume_init_drop() };
+        self.is_taken.store(false, Release);
+    }
+}
+
+impl<B: Body, const BYTES: usize> Storage<B> for StaticTask<BYTES> {
+    const SIZE: usize = size_of::<Self>();
+
+    #[inline]
+    unsafe fn stage(task: RawTask) -> *mut Stage<B> {
+        // SAFETY: The task is the start of a `Self`.
+        unsafe { task.0.cast::<Self>().as_ref() }.stage.get().cast()
+    }
+
+    unsafe fn free(task: RawTask) {
+        if !task.member().host.is_inherited() {
+            task.member().statics.lock().slots.remove(link(task));
+        }
+        // SAFETY: The task is the start of a `Self`, and the caller had the last share of it.
+        unsafe { task.0.cast::<Self>().as_ref().vacate() }
+    }
+}
+
+impl<const BYTES: usize> fmt::Debug for StaticTask<BYTES> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StaticTask")
+            .field("is_taken", &self.is_taken)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Builder {
+    /// Starts `future` as a coroutine in `room`. It fails while that holds another task.
+    pub fn spawn_static<F, const BYTES: usize>(
+        self,
+        room: &'static StaticTask<BYTES>,
+        future: F,
+    ) -> Result<JoinHandle<F::Output>>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        self.planned(|member, plan| room.start(member, plan, Kind::Coroutine, 0, future))
+    }
+
+    /// Starts `future` as a nested task in `room`. It fails while that holds another task.
+    ///
+    /// # Safety
+    ///
+    /// See [`nested::spawn`](crate::nested::spawn).
+    pub unsafe fn spawn_static_nested<F, const BYTES: usize>(
+        self,
+        room: &'static StaticTask<BYTES>,
+        future: F,
+    ) -> Result<JoinHandle<F::Output>>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        self.planned(|member, plan| {
+            let home = plan.move_in(member, Role::Nested)?;
+            room.start(member, plan, Kind::Nested, home, future)
+                .inspect_err(|_| member.move_out(home))
+        })
+    }
+}

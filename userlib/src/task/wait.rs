@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Yielding and blocking, for each kind of task.
+
+use super::join::Exit;
+use super::{RawTask, state, waker};
+use crate::carrier::Carrier;
+use crate::green;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::*, compiler_fence};
+use std::task::{Context, Poll, Wake};
+use std::thread::{self, Thread};
+
+/// Lets every ready task of the same priority run first, in any member.
+#[inline]
+pub fn yield_now() -> impl Future<Output = ()> {
+    let mut has_yielded = false;
+    poll_fn(move |context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        let is_polling = |task: RawTask| task.address() == context.waker().data();
+        match Carrier::current().filter(|me| me.task().is_some_and(is_polling)) {
+            Some(me) => me.mark_yielded(),
+            None => context.waker().wake_by_ref(),
+        }
+        Poll::Pending
+    })
+}
+
+/// The blocking form of [`yield_now`].
+#[inline]
+pub(crate) fn yield_blocking() {
+    match Carrier::current() {
+        Some(me) if !me.green.get().is_null() => {
+            me.mark_yielded();
+            green::suspend(me);
+            me.task().inspect(|task| task.unwind_if_aborted());
+        }
+        _ => yield_carrier(),
+    }
+}
+
+#[inline(never)]
+fn yield_carrier() {
+    if RawTask::current().is_some() {
+        block_on(yield_now())
+    } else {
+        thread::yield_now()
+    }
+}
+
+/// Waits for `future`, from any kind of task or from a plain thread.
+///
+/// A task gives up the CPU meanwhile, and stays on its Linux thread. If it is aborted, this unwinds.
+///
+/// # Panics
+///
+/// In a nested task, if the future is not ready.
+pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    let future = pin!(future.into_future());
+    let Some((me, task)) = Carrier::current().and_then(|me| Some((me, me.task()?))) else {
+        return block_thread_on(future);
+    };
+    if me.green.get().is_null() {
+        me.with_bound(task, || task.drive(me, future, || me.block(task)))
+    } else {
+        task.drive(me, future, || green::suspend(me))
+    }
+}
+
+/// Waits for `future` in Linux, as a plain thread does.
+pub(crate) fn block_thread_on<F: Future>(mut future: Pin<&mut F>) -> F::Output {
+    struct Unpark(Thread, AtomicBool);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.1.store(true, Release);
+            self.0.unpark();
+        }
+    }
+
+    // A flag of our own, since a wait inside the future could use up the thread's token.
+    let signal = Arc::new(Unpark(thread::current(), AtomicBool::new(false)));
+    let waker = signal.clone().into();
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        while !signal.1.swap(false, Acquire) {
+            thread::park();
+        }
+    }
+}
+
+impl RawTask {
+    /// Polls `future` on behalf of this task, which `me` runs, with `wait` in between.
+    #[inline(always)]
+    fn drive<F: Future>(self, me: &Carrier, mut future: Pin<&mut F>, wait: impl Fn()) -> F::Output {
+        let waker = waker::borrow(self);
+        loop {
+            let suspensions = me.suspensions.get();
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return output;
+            }
+            self.unwind_if_aborted();
+            // A wait inside the future may have used up a wake that was meant for the rest of it.
+            if me.suspensions.get() == suspensions {
+                wait();
+                self.unwind_if_aborted();
+            }
+        }
+    }
+
+    #[inline]
+    fn unwind_if_aborted(self) {
+        // A destructor may still wait. Where unwinding would end the process, the task runs on.
+        if self.is(state::ABORTED) && cfg!(panic = "unwind") && !thread::panicking() {
+            Exit::abort();
+        }
+    }
+}
+
+/// Defers preemption of the calling task while it lives. See [`defer_preemption`].
+#[must_use = "preemption is deferred only until this is dropped"]
+#[derive(Debug)]
+pub struct PreemptionGuard(PhantomData<*const ()>);
+
+/// Keeps more urgent work waiting until the guard is dropped, for at most the domain's grace time.
+///
+/// It costs no system call. It is a hint and not a lock: other CPUs run on, and so does this one if
+/// the task waits.
+#[inline]
+pub fn defer_preemption() -> PreemptionGuard {
+    if let Some(me) = Carrier::current() {
+        let guards = &me.shared().guards;
+        guards.store(guards.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+    compiler_fence(SeqCst);
+    PreemptionGuard(PhantomData)
+}
+
+impl Drop for PreemptionGuard {
+    #[inline]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        if let Some(me) = Carrier::current() {
+            let guards = &me.shared().guards;
+            guards.store(guards.load(Relaxed).saturating_sub(1), Relaxed);
+        }
+        // The end of a section is where a carrier gives way.
+        drop(crate::carrier::Section::enter());
+    }
+}
