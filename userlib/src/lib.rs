@@ -44,6 +44,8 @@ mod lock;
 mod pages;
 mod priority;
 mod runtime;
+#[allow(dead_code)]
+mod source;
 
 pub use error::{Error, ErrorKind, Result};
 pub use priority::Priority;

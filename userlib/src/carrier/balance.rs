@@ -106,6 +106,9 @@ impl Carrier {
             member.evacuate(&section, lane);
             crate::time::evacuate(&section, lane);
         }
+        if !old.is_open() {
+            crate::source::wake_all(&section, member);
+        }
         if old.is_open() && old.shared().spares.load(Relaxed) == 0 {
             let _ = member.add_spare(old);
         }

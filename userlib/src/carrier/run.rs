@@ -85,6 +85,9 @@ impl Carrier {
         if events & VSCHED_EVENT_TIMER != 0 {
             unwatched = crate::time::fire(&section, lane);
         }
+        if events & VSCHED_EVENT_SOURCE != 0 {
+            crate::source::drain(&section, &self.member, lane);
+        }
         self.event_key.set(Key::NONE);
         if events & VSCHED_EVENT_BALANCE != 0 {
             self.balance();

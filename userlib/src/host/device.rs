@@ -77,6 +77,24 @@ impl Device {
         })
     }
 
+    /// Ends what the source `index` is bound to.
+    pub(crate) fn unbind(&self, index: u32) {
+        // SAFETY: The command takes its argument by value. It fails only once we have left.
+        let _ = unsafe { ioctl(&self.file, VSCHED_IOC_UNBIND, index as usize) };
+    }
+
+    /// Makes one of the calls of `vsched.h` that concern sources.
+    ///
+    /// # Safety
+    ///
+    /// `argument` must be what `command` takes.
+    #[allow(dead_code)]
+    #[inline]
+    pub(crate) unsafe fn call(&self, command: u32, argument: usize) -> Result<u32, Errno> {
+        // SAFETY: The caller vouches for it.
+        unsafe { ioctl(&self.file, command, argument) }
+    }
+
     /// Leaves the domain. Every hand-off then fails with `ENOTCONN`.
     pub(crate) fn leave(&self) {
         // SAFETY: The command has no argument. It fails only if we have left already.

@@ -7,6 +7,7 @@ use crate::carrier::{Carrier, Crew, Homes};
 use crate::green::StackPool;
 use crate::host::Host;
 use crate::lock::Lock;
+use crate::source::Sources;
 use crate::task::Statics;
 use crate::{Error, ErrorKind, Result};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
@@ -44,6 +45,7 @@ pub(crate) struct Member {
     pub(crate) homes: Lock<Homes>,
     pub(crate) stacks: Lock<StackPool>,
     pub(crate) statics: Lock<Statics>,
+    pub(crate) sources: Sources,
     this: Weak<Self>,
     lanes: Box<[Lane]>,
     /// Last, since the others point into its pages.
@@ -81,6 +83,7 @@ impl Member {
             homes: Lock::default(),
             stacks: Lock::default(),
             statics: Lock::default(),
+            sources: Sources::new(),
             this: this.clone(),
             lanes,
             host,
@@ -150,6 +153,13 @@ impl Member {
     pub(crate) fn seat(&self, id: u32) -> &vsched_carrier {
         // SAFETY: The array has `VSCHED_MAX_CARRIERS` elements, and lives as long as the host.
         unsafe { element(self.host.attach.carriers, id % VSCHED_MAX_CARRIERS).as_ref() }
+    }
+
+    /// The shared words of the source `index`, which must have been bound.
+    #[inline]
+    pub(crate) fn source(&self, index: u32) -> &vsched_source {
+        // SAFETY: The array has `VSCHED_MAX_SOURCES` elements, and lives as long as the host.
+        unsafe { element(self.host.attach.sources, index % VSCHED_MAX_SOURCES).as_ref() }
     }
 
     /// Has the arbiter read `lane`, and the key of `carrier` unless that is 0.

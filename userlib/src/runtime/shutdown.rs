@@ -3,6 +3,7 @@
 //! Ending a member's tasks, and leaving the domain.
 
 use super::Member;
+use crate::carrier::{Carrier, Section};
 use crate::task::Task;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -108,10 +109,17 @@ impl Member {
         self.has_left.store(true, Relaxed);
         caller.inspect(Task::abort);
         self.host.leave();
+        // Plain threads may still wait, and must learn that nothing will come.
+        let section = Section::enter();
+        self.lanes()
+            .iter()
+            .for_each(|lane| crate::time::evacuate(&section, lane));
+        crate::source::wake_all(&section, self);
+        drop(section);
         if !tasks.is_empty() {
             return Err(ShutdownError(tasks));
         }
-        let own = usize::from(crate::carrier::Carrier::of(self).is_some());
+        let own = usize::from(Carrier::of(self).is_some());
         patience.wait(|| self.crew.lock().len() - own);
         Ok(())
     }

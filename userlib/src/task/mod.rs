@@ -31,6 +31,7 @@ pub use statics::StaticTask;
 pub(crate) use statics::Statics;
 pub use wait::{PreemptionGuard, block_on, defer_preemption, yield_now};
 pub(crate) use wait::{block_thread_on, yield_blocking};
+pub(crate) use waker::task_of;
 
 /// How a task keeps its place while it waits.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]

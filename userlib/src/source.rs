@@ -1,0 +1,327 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Things in the kernel that wake tasks: watched files, links and probes.
+//!
+//! Nobody consumes a source's news, since several tasks may wait for it. A task notes the
+//! [`Epoch`], tries its operation, and then waits for news since that epoch.
+
+use crate::carrier::{Carrier, Section};
+use crate::lock::Lock;
+use crate::runtime::{Lane, Member};
+use crate::task::task_of;
+use crate::{Error, ErrorKind, Result};
+use std::iter;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering::*, fence};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
+use vsched_uapi::*;
+use vsched_vdso::key::Target;
+
+const BITS: usize = VSCHED_READY_GONE.ilog2() as usize + 1;
+const GROUP: usize = 64;
+
+/// A point in a source's history. The default is before all of it.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Epoch(pub(crate) u64);
+
+struct Waiter {
+    waker: Waker,
+    /// The `VSCHED_READY_*` bits that it waits for, or 0 once it is to be woken.
+    wanted: u32,
+    target: Target,
+    cpu: u32,
+}
+
+#[derive(Default)]
+struct State {
+    /// When each bit was last seen.
+    seen: [Epoch; BITS],
+    waiters: Vec<Waiter>,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// It changes under the lock.
+    epoch: AtomicU64,
+    state: Lock<State>,
+}
+
+/// A member's sources, by index.
+pub(crate) struct Sources {
+    groups: Box<[OnceLock<Box<[Slot; GROUP]>>]>,
+    /// The indices that were given back, and the highest that was ever given out.
+    free: Lock<(Vec<u32>, u32)>,
+}
+
+impl Sources {
+    pub(crate) fn new() -> Self {
+        let groups = iter::repeat_with(OnceLock::new).take(VSCHED_MAX_SOURCES as usize / GROUP);
+        Self {
+            groups: groups.collect(),
+            free: Lock::default(),
+        }
+    }
+
+    #[inline]
+    fn slot(&self, index: u32) -> Option<&Slot> {
+        Some(&self.groups.get(index as usize / GROUP)?.get()?[index as usize % GROUP])
+    }
+}
+
+/// The positions of the bits that are set.
+#[inline]
+fn ones(mut word: u64) -> impl Iterator<Item = usize> {
+    iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros())?;
+        word &= word - 1;
+        Some(bit as usize)
+    })
+}
+
+impl State {
+    /// Tells the module whose work the source now is. `ready` must be read again afterwards.
+    #[inline]
+    fn arm(&self, shared: &vsched_source) {
+        let waiting = || self.waiters.iter().filter(|waiter| waiter.wanted != 0);
+        let Some(best) = waiting().min_by_key(|waiter| waiter.target.priority()) else {
+            return;
+        };
+        shared.ignored.store(
+            !waiting().fold(0, |all, waiter| all | waiter.wanted),
+            Relaxed,
+        );
+        let place = u64::from(best.cpu) << VSCHED_INTEREST_CPU_SHIFT | u64::from(best.target.0);
+        shared
+            .interest
+            .store(1 << VSCHED_INTEREST_ARMED_SHIFT | place, Release);
+        // We see the module's bits, or it sees our interest.
+        fence(SeqCst);
+    }
+
+    /// Takes out a waiter that is to be woken, and says whether there are others.
+    #[inline]
+    fn pop_due(&mut self) -> Option<(Waker, bool)> {
+        let index = self.waiters.iter().rposition(|waiter| waiter.wanted == 0)?;
+        Some((
+            self.waiters.swap_remove(index).waker,
+            !self.waiters.is_empty(),
+        ))
+    }
+}
+
+impl Slot {
+    /// Records the source's news, and wakes those who wait for it or for any of `also`.
+    #[inline]
+    fn harvest(&self, section: &Section, shared: &vsched_source, mut also: u32) {
+        let mut due = self.state.within(section, |state| {
+            loop {
+                let news = shared.ready.swap(0, Acquire);
+                if news != 0 {
+                    let epoch = self.epoch.load(Relaxed) + 1;
+                    self.epoch.store(epoch, Release);
+                    ones(news.into()).for_each(|bit| state.seen[bit % BITS] = Epoch(epoch));
+                }
+                let news = news | std::mem::take(&mut also);
+                let woken = state
+                    .waiters
+                    .iter_mut()
+                    .filter(|waiter| waiter.wanted & news != 0);
+                woken.for_each(|waiter| waiter.wanted = 0);
+                state.arm(shared);
+                if shared.ready.load(Relaxed) == 0 {
+                    break state.pop_due();
+                }
+            }
+        });
+        while let Some((waker, has_more)) = due {
+            waker.wake();
+            due = has_more
+                .then(|| self.state.within(section, State::pop_due))
+                .flatten();
+        }
+    }
+}
+
+/// One source. Dropping it unbinds it.
+pub(crate) struct Source {
+    member: Arc<Member>,
+    index: u32,
+    slot: NonNull<Slot>,
+}
+
+// SAFETY: The pointer is a borrow from the member, which is `Sync`.
+unsafe impl Send for Source {}
+// SAFETY: As above.
+unsafe impl Sync for Source {}
+
+impl Source {
+    /// Takes a free index, and has `bind` make the call that binds it.
+    pub(crate) fn bind(member: &Member, bind: impl FnOnce(u32) -> Result<()>) -> Result<Self> {
+        member.check_running()?;
+        let mut free = member.sources.free.lock();
+        let index = free.0.pop().unwrap_or(free.1 + 1);
+        let Some(group) = member.sources.groups.get(index as usize / GROUP) else {
+            let text = format!(
+                "a process has at most {} watched files and links: close some",
+                VSCHED_MAX_SOURCES - 1
+            );
+            return Err(Error::new(ErrorKind::Limit, text));
+        };
+        free.1 = free.1.max(index);
+        let slot = NonNull::from(&group.get_or_init(Box::default)[index as usize % GROUP]);
+        drop(free);
+        bind(index).inspect_err(|_| member.sources.free.lock().0.push(index))?;
+        Ok(Self {
+            member: member.share(),
+            index,
+            slot,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn member(&self) -> &Member {
+        &self.member
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> u32 {
+        self.index
+    }
+
+    #[inline]
+    fn slot(&self) -> &Slot {
+        // SAFETY: It lives as long as the member.
+        unsafe { self.slot.as_ref() }
+    }
+
+    /// The present. All that has happened so far comes before it.
+    #[inline]
+    pub(crate) fn now(&self) -> Epoch {
+        if !self.member.host.is_inherited() {
+            let shared = self.member.source(self.index);
+            if shared.ready.load(Relaxed) != 0 {
+                self.slot().harvest(&Section::enter(), shared, 0);
+            }
+        }
+        Epoch(self.slot().epoch.load(Acquire))
+    }
+
+    /// Gives those of the bits `wanted` that have come after `since`, once there are any.
+    #[inline]
+    pub(crate) fn poll_since(
+        &self,
+        context: &mut Context<'_>,
+        wanted: u32,
+        since: Epoch,
+    ) -> Poll<Result<u32>> {
+        let (member, slot, waker) = (self.member(), self.slot(), context.waker());
+        member.check_running()?;
+        let (shared, mut clone) = (member.source(self.index), Some(waker.clone()));
+        let mut stale = None;
+        let section = Section::enter();
+        let me = section.carrier_of(member);
+        let (target, lane) = (Carrier::target(me), member.lane_near(me));
+        let news = slot.state.within(&section, |state| {
+            if slot.epoch.load(Relaxed) != since.0 {
+                let news = ones(wanted.into()).filter(|&bit| state.seen[bit % BITS] > since);
+                match news.fold(0, |all, bit| all | 1 << bit) {
+                    0 => {}
+                    news => return news,
+                }
+            }
+            let waiters = &mut state.waiters;
+            if let Some(same) = waiters
+                .iter_mut()
+                .find(|it| it.wanted == wanted && it.waker.will_wake(waker))
+            {
+                (same.target, same.cpu) = (target, lane.cpu);
+            } else if let Some(waker) = clone.take() {
+                // A cancelled wait leaves its waker, which must not keep an ended task for good.
+                let has_ended =
+                    |it: &Waiter| task_of(&it.waker).is_some_and(|task| task.has_ended());
+                stale = waiters
+                    .iter()
+                    .position(has_ended)
+                    .map(|index| waiters.swap_remove(index));
+                waiters.push(Waiter {
+                    waker,
+                    wanted,
+                    target,
+                    cpu: lane.cpu,
+                });
+            }
+            state.arm(shared);
+            0
+        });
+        if news != 0 {
+            return Poll::Ready(Ok(news));
+        }
+        // Either of these wakes the caller, if it must look again.
+        if !lane.is_open() || member.check_running().is_err() {
+            slot.harvest(&section, shared, u32::MAX);
+        } else if shared.ready.load(Relaxed) != 0 {
+            slot.harvest(&section, shared, 0);
+        }
+        drop(section);
+        drop(stale);
+        Poll::Pending
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        let member = self.member();
+        if member.host.is_inherited() {
+            return;
+        }
+        member.host.unbind(self.index);
+        let earlier = std::mem::take(&mut *self.slot().state.lock());
+        let shared = member.source(self.index);
+        shared.interest.store(0, Relaxed);
+        shared.ready.store(0, Relaxed);
+        member.sources.free.lock().0.push(self.index);
+        drop(earlier);
+    }
+}
+
+/// Wakes the tasks whose sources have fired on `lane`, the most urgent first.
+pub(crate) fn drain(section: &Section, member: &Member, lane: &Lane) {
+    let harvest = |index: u32| {
+        member
+            .sources
+            .slot(index)
+            .inspect(|slot| slot.harvest(section, member.source(index), 0));
+    };
+    let take = |word: &AtomicU64| {
+        if word.load(Relaxed) == 0 {
+            0
+        } else {
+            word.swap(0, Acquire)
+        }
+    };
+    let shared = lane.shared();
+    let best = shared.event_source.load(Relaxed) % VSCHED_MAX_SOURCES;
+    let bit = 1 << (best % 64);
+    if shared.sources[best as usize / 64].fetch_and(!bit, Acquire) & bit != 0 {
+        harvest(best);
+    }
+    for (group, words) in shared.source_groups.iter().enumerate() {
+        for word in ones(take(words)).map(|word| group * 64 + word) {
+            ones(take(&shared.sources[word])).for_each(|bit| harvest((word * 64 + bit) as u32));
+        }
+    }
+}
+
+/// Wakes every waiter, because a lane has closed or the member has left.
+#[cold]
+pub(crate) fn wake_all(section: &Section, member: &Member) {
+    let last = member.sources.free.lock().1;
+    for index in 1..=last {
+        let waited = member
+            .sources
+            .slot(index)
+            .filter(|slot| !slot.state.lock().waiters.is_empty());
+        waited.inspect(|slot| slot.harvest(section, member.source(index), u32::MAX));
+    }
+}
