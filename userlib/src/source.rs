@@ -19,7 +19,7 @@ use vsched_uapi::*;
 use vsched_vdso::key::Target;
 
 const BITS: usize = VSCHED_READY_GONE.ilog2() as usize + 1;
-const GROUP: usize = 64;
+const GROUP: usize = 32;
 
 /// A point in a source's history. The default is before all of it.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
