@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{ClockId, clock_nanosleep_absolute, set_current_timer_slack};
 
-use super::runtimes::{Drivers, on_tokio};
+use super::runtimes::{Drivers, on_tokio, on_vsched};
 use crate::Result;
 use crate::load::{Job, Load};
 use crate::measure::{Delays, Figures, now};
@@ -54,6 +54,31 @@ pub fn beside_plain_load(measure: impl FnOnce() -> Result<Figures>) -> Result<Fi
     let figures = measure()?;
     load.finish()?;
     Ok(figures)
+}
+
+/// Runs `main` as a coroutine that is more urgent than three busy members.
+pub fn beside_busy_members(main: impl Future<Output = Result<Figures>> + Send) -> Result<Figures> {
+    let load = Load::start(BUSY_PROCESSES, |spinner| {
+        on_vsched(async { spinner.spin() })
+    })?;
+    let figures = on_vsched(async {
+        vsched::task::current().set_priority(vsched::Priority::new(10));
+        main.await
+    })?;
+    load.finish()?;
+    Ok(figures)
+}
+
+pub fn vsched() -> Result<Figures> {
+    beside_busy_members(async {
+        let mut control = ControlLoop::start();
+        let (clock, instant) = (now(), Instant::now());
+        while let Some(deadline) = control.deadline() {
+            vsched::time::sleep_until(instant + deadline - clock).await;
+            control.tick();
+        }
+        Ok(control.delays.percentiles())
+    })
 }
 
 pub fn thread() -> Result<Figures> {

@@ -72,7 +72,7 @@ pub static ROWS: &[Row] = &[
         target: Some(4.0),
         setting: Setting::InProcess,
         runs: 1,
-        vsched: None,
+        vsched: Some(yielding::vsched),
         peers: &[("tokio", yielding::tokio), ("smol", yielding::smol)],
     },
     Row {
@@ -80,7 +80,7 @@ pub static ROWS: &[Row] = &[
         target: Some(2.0),
         setting: Setting::InProcess,
         runs: 1,
-        vsched: None,
+        vsched: Some(yielding::vsched_green),
         peers: &[("may", yielding::may)],
     },
     Row {
@@ -96,7 +96,7 @@ pub static ROWS: &[Row] = &[
         target: Some(2.5),
         setting: Setting::InProcess,
         runs: 1,
-        vsched: None,
+        vsched: Some(spawn::vsched),
         peers: &[
             ("tokio", spawn::tokio),
             ("smol", spawn::smol),
@@ -108,7 +108,7 @@ pub static ROWS: &[Row] = &[
         target: Some(5.0),
         setting: Setting::InProcess,
         runs: 1,
-        vsched: None,
+        vsched: Some(spawn::vsched_green),
         peers: &[("may", spawn::may)],
     },
     Row {
@@ -156,7 +156,7 @@ pub static ROWS: &[Row] = &[
         target: Some(100.0),
         setting: Setting::Plain,
         runs: 7,
-        vsched: None,
+        vsched: Some(latency::vsched),
         peers: &[("thread", latency::thread), ("tokio", latency::tokio)],
     },
     Row {
@@ -164,7 +164,7 @@ pub static ROWS: &[Row] = &[
         target: Some(0.6),
         setting: Setting::Fifo,
         runs: 7,
-        vsched: None,
+        vsched: Some(latency::vsched),
         peers: &[("thread", latency::thread)],
     },
     Row {

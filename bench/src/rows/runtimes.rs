@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Each peer's runtime, set up for one CPU with nothing that the row does not use.
+//! Each contestant's runtime, set up for one CPU with nothing that the row does not use.
 //!
 //! The main future runs as a spawned task, which is quicker to wake than the
 //! one that `block_on` polls.
@@ -13,6 +13,18 @@ use zerocopy::FromBytes;
 
 use crate::Result;
 use crate::message::Message;
+
+/// With default settings. The carriers take the CPU and the class of the calling thread.
+pub fn on_vsched<T: Send + 'static>(main: impl Future<Output = Result<T>> + Send) -> Result<T> {
+    vsched::run(main)?
+}
+
+pub fn spawn_green<T: Send + 'static>(
+    task: impl FnOnce() -> T + Send + 'static,
+) -> vsched::JoinHandle<T> {
+    // SAFETY: The rows' tasks use no thread-locals and no locks.
+    unsafe { vsched::green::spawn(task) }
+}
 
 /// The drivers that tokio polls between tasks.
 pub enum Drivers {

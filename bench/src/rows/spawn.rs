@@ -2,7 +2,9 @@
 
 //! `spawn` and `green-spawn`: spawn 100 tasks, then join them. The cost of one task.
 
-use super::runtimes::{Drivers, join_may, on_may, on_smol, on_static_smol, on_tokio, spawn_may};
+use super::runtimes::{
+    Drivers, join_may, on_may, on_smol, on_static_smol, on_tokio, on_vsched, spawn_green, spawn_may,
+};
 use crate::Result;
 use crate::measure::{Figures, Laps};
 
@@ -38,6 +40,21 @@ fn green_threads<H>(spawn: impl Fn(u64) -> H, join: impl Fn(H) -> u64) -> Figure
         assert_eq!(tasks.drain(..).map(&join).sum::<u64>(), SUM);
     }
     laps.cost(TASKS)
+}
+
+pub fn vsched() -> Result<Figures> {
+    let spawn = |task| vsched::spawn(async move { task });
+    on_vsched(async move { Ok(coroutines(spawn, |joined| joined.unwrap()).await) })
+}
+
+pub fn vsched_green() -> Result<Figures> {
+    let main = || {
+        green_threads(
+            |task| spawn_green(move || task),
+            |task| task.join().unwrap(),
+        )
+    };
+    on_vsched(async move { Ok(spawn_green(main).await?) })
 }
 
 pub fn tokio() -> Result<Figures> {

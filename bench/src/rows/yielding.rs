@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_lite::future;
 
-use super::runtimes::{Drivers, join_may, on_may, on_smol, on_tokio, spawn_may};
+use super::runtimes::{
+    Drivers, join_may, on_may, on_smol, on_tokio, on_vsched, spawn_green, spawn_may,
+};
 use crate::Result;
 use crate::measure::{Figures, Laps};
 
@@ -73,6 +75,17 @@ fn green_threads<H>(spawn: impl Fn(u64) -> H, join: impl Fn(H) -> u64) -> Figure
         check(tasks.into_iter().map(&join).sum());
     }
     laps.cost(TASKS * YIELDS)
+}
+
+pub fn vsched() -> Result<Figures> {
+    let spawn = |task| vsched::spawn(coroutine(task, vsched::yield_now));
+    on_vsched(async move { Ok(coroutines(spawn, |joined| joined.unwrap()).await) })
+}
+
+pub fn vsched_green() -> Result<Figures> {
+    let spawn = |task| spawn_green(move || green_thread(task, vsched::green::yield_now));
+    let main = move || green_threads(spawn, |task| task.join().unwrap());
+    on_vsched(async move { Ok(spawn_green(main).await?) })
 }
 
 pub fn tokio() -> Result<Figures> {
