@@ -32,7 +32,10 @@
 //! The runtime takes `SIGURG`, and passes those that are not its own to any earlier handler.
 
 pub mod green;
+pub mod io;
+pub mod irq;
 pub mod nested;
+pub mod net;
 pub mod task;
 pub mod thread;
 pub mod time;

@@ -207,6 +207,16 @@ impl Source {
         Epoch(self.slot().epoch.load(Acquire))
     }
 
+    /// Whether any of `bits` has come between `since` and the last call of [`Self::now`].
+    #[inline]
+    pub(crate) fn has_seen(&self, bits: u32, since: Epoch) -> bool {
+        // A forked child must not take the lock.
+        self.member.host.is_inherited() || {
+            let state = self.slot().state.lock();
+            ones(bits.into()).any(|bit| state.seen[bit % BITS] > since)
+        }
+    }
+
     /// Gives those of the bits `wanted` that have come after `since`, once there are any.
     #[inline]
     pub(crate) fn poll_since(

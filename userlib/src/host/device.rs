@@ -7,7 +7,7 @@ use crate::runtime::fork::Generation;
 use crate::{Error, ErrorKind, Result};
 use rustix::io::Errno;
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, mem, slice};
 use vsched_uapi::*;
 use vsched_vdso::calls::Calls;
@@ -75,6 +75,23 @@ impl Device {
             Errno::NOTCONN => crate::runtime::shut_down(),
             _ => Error::os("enrol a carrier", errno),
         })
+    }
+
+    /// Binds the source `index` to the wake-ups of `file`.
+    pub(crate) fn watch(&self, index: u32, file: BorrowedFd<'_>) -> Result<()> {
+        let argument = (index as usize) << VSCHED_WATCH_SOURCE_SHIFT | file.as_raw_fd() as usize;
+        // SAFETY: The command takes its argument by value.
+        match unsafe { ioctl(&self.file, VSCHED_IOC_WATCH, argument) } {
+            Ok(_) => Ok(()),
+            Err(Errno::PERM) => Err(Error::invalid(
+                "this file cannot be polled, as a regular file cannot: read and write it directly, which holds up no other task",
+            )),
+            Err(Errno::OPNOTSUPP) => Err(Error::invalid(
+                "this file has more than two wait queues: add it to an epoll file, and watch that",
+            )),
+            Err(Errno::NOTCONN) => Err(crate::runtime::shut_down()),
+            Err(errno) => Err(Error::os("watch the file", errno)),
+        }
     }
 
     /// Ends what the source `index` is bound to.
