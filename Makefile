@@ -15,6 +15,10 @@ make module                 only vsched.ko, for the guest
 make KDIR=DIR               only vsched.ko, for your kernel, as build/kmod/vsched.ko
 make compat                 the kselftests on Debian's own Linux 7.2 and 7.3, on x86-64
 make metadata [KDIR=DIR]    first, if that kernel's headers lack the Rust metadata
+make install [KDIR=DIR]     build and install for your kernel; DESTDIR= and PREFIX= as usual
+make uninstall              remove that
+make deb                    a Debian package that builds the module with DKMS
+make install-test           try both ways of installing, in a scratch system
 make clean                  remove build/; the toolchain and the kernel stay cached
 
 SMP= sets the guest's CPUs, ARCH= its architecture and TIMEOUT= its watchdog in seconds.
@@ -22,7 +26,7 @@ endef
 
 .DEFAULT_GOAL := $(if $(KDIR),module,help)
 .PHONY: help run shell test lint host-test exports bare-metal kselftest compat bench module clean
-.PHONY: script-test metadata
+.PHONY: script-test metadata install uninstall deb install-test
 .NOTPARALLEL:
 unexport ARGS
 
@@ -76,6 +80,18 @@ endif
 metadata:
 	@test -e '$(kernel_with_metadata)/rust/libkernel.rmeta' || \
 		scripts/rust-metadata '$(kernel)' '$(metadata)'
+
+install:
+	@packaging/install '$(kernel)'
+
+uninstall:
+	@packaging/install --remove
+
+deb:
+	@packaging/deb
+
+install-test:
+	@packaging/tests/install
 
 clean:
 	rm -rf build

@@ -11,6 +11,11 @@ BUILD=$TOP/build
 MODULE_BUILD=$BUILD/kmod-$ARCH${DEBUG_KERNEL:+-debug}
 export TOP BUILD MODULE_BUILD ARCH VSCHED_CACHE=$CACHE
 
+# A hook for mmdebstrap, which passes the new root as $1.
+# shellcheck disable=SC2016,SC2034
+ADD_BACKPORTS='sed -n "s/ trixie main/ trixie-backports main/p" "$1/etc/apt/sources.list" \
+	>"$1/etc/apt/sources.list.d/backports.list"'
+
 say() { printf '  %-8s%s\n' "$1" "${*:2}" >&2; }
 
 die() {
