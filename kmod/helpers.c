@@ -107,9 +107,14 @@ bool vsched_can_interrupt(struct task_struct *task)
 	return !entered_by_syscall(task);
 }
 
+/* siglock may be taken in a hard interrupt except on PREEMPT_RT, which is refused above. */
 void vsched_interrupt(struct task_struct *task)
 {
+	static DEFINE_WAIT_OVERRIDE_MAP(not_rt, LD_WAIT_CONFIG);
+
+	lock_map_acquire_try(&not_rt);
 	send_sig_info(SIGURG, SEND_SIG_PRIV, task);
+	lock_map_release(&not_rt);
 }
 
 unsigned long long vsched_ipc_namespace(void)
