@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/cred.h>
+#include <linux/highmem.h>
 #include <linux/ipc_namespace.h>
 #include <linux/irq_work.h>
 #include <linux/mm.h>
@@ -176,6 +177,19 @@ int vsched_own_file(struct file *file)
 struct file *vsched_shmem_file(const char *name, unsigned long size)
 {
 	return shmem_kernel_file_setup(name, size, mk_vma_flags(VMA_NORESERVE_BIT));
+}
+
+/* Fills the start of one page. Unlike kernel_write(), it is not subject to RLIMIT_FSIZE. */
+int vsched_shmem_write(struct file *file, unsigned long index, const void *data, unsigned long size)
+{
+	struct page *page = shmem_read_mapping_page(file->f_mapping, index);
+
+	if (IS_ERR(page))
+		return PTR_ERR(page);
+	memcpy_to_page(page, 0, data, size);
+	set_page_dirty_lock(page);
+	put_page(page);
+	return 0;
 }
 
 struct page *vsched_get_page(void *address)

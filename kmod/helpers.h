@@ -43,6 +43,7 @@ void vsched_unlink_wait(struct wait_queue_entry *entry);
 
 int vsched_own_file(struct file *file);
 struct file *vsched_shmem_file(const char *name, unsigned long size);
+int vsched_shmem_write(struct file *file, unsigned long index, const void *data, unsigned long size);
 struct page *vsched_get_page(void *address);
 
 #endif /* _VSCHED_HELPERS_H */

@@ -55,11 +55,16 @@ fn mmap(
     from_err_ptr(address as *mut u8).map(|address| address as usize)
 }
 
+/// shmem has no disk to fill: its `ENOSPC` means that an allocation failed.
+fn shortage(error: Error) -> Error {
+    if error == ENOSPC { ENOMEM } else { error }
+}
+
 /// A new file of `size` zeros, which take no memory until they are touched.
 pub(crate) fn memory_file(name: &CStr, size: usize) -> Result<ARef<File>> {
     // SAFETY: The name is a C string.
     let file = unsafe { helpers::vsched_shmem_file(name.as_char_ptr(), size) };
-    let file = NonNull::new(from_err_ptr(file)?).ok_or(ENOMEM)?;
+    let file = NonNull::new(from_err_ptr(file).map_err(shortage)?).ok_or(ENOMEM)?;
     // SAFETY: We own the one reference to this new file, which is in no descriptor table.
     Ok(unsafe { ARef::from_raw(file.cast()) })
 }
@@ -73,16 +78,14 @@ pub(crate) fn share(file: &File, size: usize) -> Result<usize> {
 /// mounted `noexec`.
 fn image_file() -> Result<ARef<File>> {
     let file = memory_file(c"[vsched]", IMAGE.len())?;
-    // SAFETY: The file is valid, and the image is readable for its length.
-    let written = unsafe {
-        bindings::kernel_write(file.as_ptr(), IMAGE.as_ptr().cast(), IMAGE.len(), &mut 0)
-    };
-    to_result(written as c_int)?;
-    if written as usize == IMAGE.len() {
-        Ok(file)
-    } else {
-        Err(ENOMEM)
+    for (index, text) in IMAGE.chunks(PAGE_SIZE).enumerate() {
+        // SAFETY: It is a shmem file, and the text is readable and fits in a page.
+        let error = unsafe {
+            helpers::vsched_shmem_write(file.as_ptr(), index, text.as_ptr().cast(), text.len())
+        };
+        to_result(error).map_err(shortage)?;
     }
+    Ok(file)
 }
 
 /// Maps everything into the caller, through `device`, and writes the addresses to `reply`.

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "source.h"
@@ -79,6 +80,24 @@ TEST_F_TIMEOUT(limits, members_of_one_domain, LONG_TIMEOUT)
 	leave(&members[0]);
 	leave(&members[1]);
 	take_turns("limits");
+}
+
+/* The image and a link's memory are files, but not ones that the member has written. */
+TEST_F(limits, the_limit_on_file_sizes_does_not_apply)
+{
+	pid_t child = fork();
+
+	if (!child) {
+		struct member m;
+
+		MUST(setrlimit(RLIMIT_FSIZE, &(struct rlimit){}) == 0);
+		take_turns("limits");
+		m = join("limits");
+		bind_everything(&m, 0);
+		memset(map(&m, END), 1, BYTES);
+		_exit(0);
+	}
+	EXPECT_TRUE(succeeds(child));
 }
 
 struct enrolment {

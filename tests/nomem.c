@@ -1,21 +1,27 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /*
- * Every allocation and user copy behind each call fails once: the first, then the second, until
+ * Every allocation and user copy behind each call fails in turn: the first, then the second, until
  * the call gets through untouched. What a failure leaks is left for kmemleak to find.
  */
 
 #include <poll.h>
+#include <pthread.h>
 
 #include "source.h"
 #include "system.h"
 
 #define DEBUGFS	"/sys/kernel/debug"
 
+/* Refills of the kernel's caches come and go among the points, and would let one try miss some. */
+#define TRIES	8
+
 /* The state of one sweep over a call's points of failure. */
 FIXTURE(nomem) {
 	int control;
-	int nth;
+	int calls;
 	int refusals;
+	/* Calls in a row that ended before their failure came. */
+	int spared;
 	bool is_over;
 };
 
@@ -36,27 +42,31 @@ FIXTURE_SETUP(nomem)
 
 FIXTURE_TEARDOWN(nomem)
 {
-	TH_LOG("%d points of failure, %d refusals", self->nth - 1, self->refusals);
-	EXPECT_LT(1, self->nth);
+	TH_LOG("%d calls, %d refusals", self->calls, self->refusals);
+	EXPECT_LT(TRIES, self->calls);
 }
 
 static void arm(FIXTURE_DATA(nomem) *sweep)
 {
 	char text[16];
 
-	MUST(pwrite(sweep->control, text, sprintf(text, "%d", ++sweep->nth), 0) > 0);
+	MUST(pwrite(sweep->control, text, sprintf(text, "%d", sweep->calls++ / TRIES + 1), 0) > 0);
 }
 
 static int disarm(FIXTURE_DATA(nomem) *sweep, int result)
 {
 	char left[16];
+	bool is_spared;
 
 	/* If the failure is still to come, it may hit these calls. */
-	sweep->is_over = pread(sweep->control, left, sizeof(left), 0) < 0 || left[0] != '0';
+	is_spared = pread(sweep->control, left, sizeof(left), 0) < 0 || left[0] != '0';
 	while (pwrite(sweep->control, "0", 1, 0) < 0)
 		MUST(errno == EFAULT);
+	sweep->spared = is_spared ? sweep->spared + 1 : 0;
+	sweep->is_over = sweep->spared == TRIES;
 	if (result < 0) {
-		MUST(!sweep->is_over && (result == -ENOMEM || result == -EFAULT));
+		errno = -result;
+		MUST(!is_spared && (result == -ENOMEM || result == -EFAULT));
 		sweep->refusals++;
 	}
 	return result;
@@ -93,13 +103,25 @@ static int try_to_open(void)
 	return fd < 0 ? -errno : fd;
 }
 
+static void *enrol_and_exit(void *member)
+{
+	enrol(member);
+	return NULL;
+}
+
 TEST_F_TIMEOUT(nomem, first_open, LONG_TIMEOUT)
 {
 	while (!self->is_over) {
 		int fd = WITH_NEXT_FAILURE(try_to_open());
+		struct member m;
+		pthread_t thread;
 
-		/* This needs both probes, whether that call registered them or not. */
-		take_turns("nomem");
+		/* Only a probe sees a carrier exit, whether that call registered it or not. */
+		m = join("nomem");
+		MUST(pthread_create(&thread, NULL, enrol_and_exit, &m) == 0);
+		MUST(pthread_join(thread, NULL) == 0);
+		ASSERT_TRUE(EVENTUALLY(LOAD(m.self->state) == VSCHED_CARRIER_FREE));
+		leave(&m);
 		close(fd);
 	}
 	EXPECT_LT(0, self->refusals);
