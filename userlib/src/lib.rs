@@ -36,6 +36,7 @@ pub mod io;
 pub mod irq;
 pub mod nested;
 pub mod net;
+pub mod sync;
 pub mod task;
 pub mod thread;
 pub mod time;

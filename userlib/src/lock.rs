@@ -44,6 +44,11 @@ impl<T> Lock<T> {
         }
     }
 
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
+
     /// Runs `work`, which must not panic, under the lock. The caller's section covers it.
     #[inline]
     pub(crate) fn within<R>(&self, _: &Section, work: impl FnOnce(&mut T) -> R) -> R {

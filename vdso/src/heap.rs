@@ -27,6 +27,13 @@ pub struct Heap<K, V>(Link<K, V>);
 
 impl<K, V> Default for Heap<K, V> {
     fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K, V> Heap<K, V> {
+    /// An empty heap.
+    pub const fn new() -> Self {
         Self(Cell::new(None))
     }
 }
@@ -65,10 +72,45 @@ impl<K: Rank, V> Heap<K, V> {
         }
     }
 
+    /// Moves all the nodes of `other` here.
+    pub fn append(&self, other: &Self) {
+        if let Some(tree) = other.0.take() {
+            self.graft(tree);
+        }
+    }
+
+    /// Any node whose value `matches`, in linear time.
+    pub fn find(&self, matches: impl Fn(&V) -> bool) -> Option<Ptr<Node<K, V>>> {
+        let top = self.top()?;
+        let mut node = top;
+        while !matches(&node.value) {
+            let mut next = node.child.get();
+            while next.is_none() && node != top {
+                next = node.next.get();
+                if next.is_none() {
+                    node = parent(node)?;
+                }
+            }
+            node = next?;
+        }
+        Some(node)
+    }
+
     #[inline]
     fn graft(&self, tree: Ptr<Node<K, V>>) {
         self.0
             .set(Some(self.top().map_or(tree, |top| meld(top, tree))));
+    }
+}
+
+/// `node` must not be a root.
+fn parent<K, V>(mut node: Ptr<Node<K, V>>) -> Option<Ptr<Node<K, V>>> {
+    loop {
+        let prev = node.prev.get()?;
+        if prev.child.get() == Some(node) {
+            return Some(prev);
+        }
+        node = prev;
     }
 }
 

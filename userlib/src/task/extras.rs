@@ -120,7 +120,7 @@ impl RawTask {
         let lane = || member.lane(node.value.cpu.load(Relaxed).into());
         // SAFETY: We are in a section, and have done what `vsched.h` asks before the call.
         while unsafe { (member.calls.reprioritize)(lane().core(), me, node) } == 0 {}
-        if new < old {
+        if new < old || Self::current() != Some(self) {
             // The timers, files and queues that it waits in must learn how urgent it now is.
             self.wake();
         }

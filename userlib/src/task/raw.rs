@@ -140,10 +140,14 @@ impl RawTask {
 
     #[inline]
     pub(crate) fn wake(self) {
+        self.wake_in(&Section::enter());
+    }
+
+    #[inline]
+    pub(crate) fn wake_in(self, section: &Section) {
         // A waker that was parked between these two would keep the task from everyone.
-        let section = Section::enter();
         if self.header().state.wake() {
-            self.member().schedule(&section, self);
+            self.member().schedule(section, self);
         }
     }
 
