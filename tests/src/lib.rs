@@ -3,3 +3,4 @@
 //! What the kselftests share. Each file in `src/bin` is one test program.
 
 pub mod harness;
+pub mod kinds;
