@@ -2,7 +2,8 @@
 
 //! Waiting to be notified.
 
-use super::waiters::{Status, Waiter, Waiters, priority_of, wake_after, wake_each};
+use super::waiters::{Status, Waiter, Waiters, priority_of};
+use super::wake::{wake_after, wake_each};
 use crate::block_on;
 use crate::lock::Lock;
 use crate::task::{RawTask, Task};

@@ -7,9 +7,7 @@
 //! gives it back to its future, which may then free it without taking the lock.
 
 use crate::Priority;
-use crate::carrier::Section;
-use crate::lock::Lock;
-use crate::task::{RawTask, Task, task_of};
+use crate::task::RawTask;
 use std::cell::Cell;
 use std::marker::PhantomPinned;
 use std::mem;
@@ -265,37 +263,4 @@ pub(super) fn priority_of(task: Option<RawTask>) -> Priority {
     task.map_or(Priority::DEFAULT, |task| {
         Priority::from_raw(task.node().priority())
     })
-}
-
-/// Runs `work`, which must not panic, under `lock`, and then wakes the waker that it returns.
-#[inline(always)]
-pub(super) fn wake_after<S, R>(
-    lock: &Lock<S>,
-    work: impl FnOnce(&mut S) -> (R, Option<Waker>),
-) -> R {
-    let section = Section::enter();
-    let (result, waker) = lock.within(&section, work);
-    let Some(waker) = waker else { return result };
-    if let Some(task) = task_of(&waker) {
-        // Still in the section: parked here, we would keep an urgent task waiting behind others.
-        task.wake_in(&section);
-        drop(section);
-        mem::forget(waker);
-        drop(Task(task));
-    } else {
-        drop(section);
-        waker.wake();
-    }
-    result
-}
-
-/// Wakes what `next` returns under `lock`, until that is `None`.
-#[inline(never)]
-pub(super) fn wake_each<S>(lock: &Lock<S>, mut next: impl FnMut(&mut S) -> Option<Waker>) {
-    // The first to be woken must not keep us from waking the second.
-    let _guard = crate::task::defer_preemption();
-    while wake_after(lock, |state| {
-        let waker = next(state);
-        (waker.is_some(), waker)
-    }) {}
 }

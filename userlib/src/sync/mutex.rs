@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A lock with priority inheritance.
+//!
+//! The holder is lent the first waiter's priority. If it waits for another mutex, the change wakes
+//! it, it queues there again at the new priority, and so lends that on in turn.
+
+use super::gate::{Gate, Resource};
+use crate::task::{self, Loan, Task};
+use crate::{Priority, block_on};
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::{error, fmt};
+
+/// A lock whose holder runs at least as urgently as anything that waits for it.
+///
+/// That carries through any chain of mutexes. The priority goes to the task that locked it, even if
+/// the guard is sent elsewhere. A plain thread can hold it, but cannot be lent anything.
+///
+/// The guard may be held across an `.await`. A panic unlocks it, and does not poison it.
+#[derive(Default)]
+pub struct Mutex<T: ?Sized> {
+    gate: Gate<Option<Holder>>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: Only the holder reaches the value.
+unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
+
+struct Holder {
+    task: Option<Task>,
+    loan: Option<(Priority, Loan)>,
+}
+
+impl Resource for Option<Holder> {
+    type Claim = Option<Task>;
+    /// Its loan must last until the next holder is ready to run.
+    type Leftover = Self;
+
+    #[inline]
+    fn has_enough(&self, _: &Option<Task>) -> bool {
+        self.is_none()
+    }
+
+    #[inline]
+    fn take(&mut self, task: &Option<Task>) {
+        self.get_or_insert_with(|| Holder {
+            task: task.clone(),
+            loan: None,
+        });
+    }
+
+    #[inline]
+    fn give_back(&mut self, _: &Option<Task>) -> Self {
+        Option::take(self)
+    }
+
+    #[inline]
+    fn note_demand(&mut self, first: Option<Priority>) {
+        if let Some(Holder {
+            task: Some(task),
+            loan,
+        }) = self
+        {
+            if loan.as_ref().map(|(lent, _)| *lent) != first {
+                *loan = first.map(|priority| (priority, task.lend(priority)));
+            }
+        }
+    }
+}
+
+impl Default for Gate<Option<Holder>> {
+    fn default() -> Self {
+        Self::new(None)
+    }
+}
+
+impl<T> Mutex<T> {
+    /// An unlocked mutex.
+    pub const fn new(value: T) -> Self {
+        Self {
+            gate: Gate::new(None),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// Its value.
+    pub fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+}
+
+impl<T: ?Sized> Mutex<T> {
+    /// Waits for the lock. A task that already holds it waits for ever.
+    #[inline]
+    pub async fn lock(&self) -> MutexGuard<'_, T> {
+        self.acquire().await;
+        MutexGuard(self)
+    }
+
+    /// The blocking form of [`lock`](Self::lock).
+    #[inline]
+    pub fn blocking_lock(&self) -> MutexGuard<'_, T> {
+        self.try_lock().unwrap_or_else(|_| block_on(self.lock()))
+    }
+
+    /// Takes the lock if it is free.
+    #[inline]
+    pub fn try_lock(&self) -> Result<MutexGuard<'_, T>, TryLockError> {
+        self.try_acquire().map(|()| MutexGuard(self))
+    }
+
+    /// As [`lock`](Self::lock), with a guard that borrows nothing.
+    pub async fn lock_owned(self: Arc<Self>) -> OwnedMutexGuard<T> {
+        self.acquire().await;
+        OwnedMutexGuard(self)
+    }
+
+    /// The blocking form of [`lock_owned`](Self::lock_owned).
+    pub fn blocking_lock_owned(self: Arc<Self>) -> OwnedMutexGuard<T> {
+        block_on(self.lock_owned())
+    }
+
+    /// As [`try_lock`](Self::try_lock), with a guard that borrows nothing.
+    pub fn try_lock_owned(self: Arc<Self>) -> Result<OwnedMutexGuard<T>, TryLockError> {
+        self.try_acquire().map(|()| OwnedMutexGuard(self))
+    }
+
+    /// Its value, which nothing else can be using.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
+
+    #[inline]
+    async fn acquire(&self) {
+        if self.try_acquire().is_err() {
+            // The gate never closes.
+            self.gate.acquire(task::try_current()).await;
+        }
+    }
+
+    #[inline]
+    fn try_acquire(&self) -> Result<(), TryLockError> {
+        let taken = self.gate.try_acquire(&task::try_current());
+        taken.map_err(|_| TryLockError(()))
+    }
+}
+
+impl<T> From<T> for Mutex<T> {
+    fn from(value: T) -> Self {
+        Self::new(value)
+    }
+}
+
+impl<T: ?Sized + fmt::Debug> fmt::Debug for Mutex<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.try_lock() {
+            Ok(guard) => f.debug_tuple("Mutex").field(&guard).finish(),
+            Err(_) => f.write_str("Mutex(<locked>)"),
+        }
+    }
+}
+
+/// The value of a locked [`Mutex`]. Dropping it unlocks.
+#[must_use = "the mutex is unlocked when this is dropped"]
+pub struct MutexGuard<'a, T: ?Sized>(&'a Mutex<T>);
+
+/// A [`MutexGuard`] that keeps its mutex alive.
+#[must_use = "the mutex is unlocked when this is dropped"]
+pub struct OwnedMutexGuard<T: ?Sized>(Arc<Mutex<T>>);
+
+impl<'a, T: ?Sized> MutexGuard<'a, T> {
+    /// The mutex that `this` holds.
+    pub fn mutex(this: &Self) -> &'a Mutex<T> {
+        this.0
+    }
+}
+
+macro_rules! impl_guard {
+    ($guard:ty) => {
+        // SAFETY: A shared guard shares the value. The automatic bound would be only `Send`.
+        unsafe impl<T: ?Sized + Send + Sync> Sync for $guard {}
+
+        impl<T: ?Sized> Deref for $guard {
+            type Target = T;
+
+            #[inline]
+            fn deref(&self) -> &T {
+                // SAFETY: We hold the lock.
+                unsafe { &*self.0.value.get() }
+            }
+        }
+
+        impl<T: ?Sized> DerefMut for $guard {
+            #[inline]
+            fn deref_mut(&mut self) -> &mut T {
+                // SAFETY: We hold the lock.
+                unsafe { &mut *self.0.value.get() }
+            }
+        }
+
+        impl<T: ?Sized> Drop for $guard {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.gate.release(&None);
+            }
+        }
+
+        impl<T: ?Sized + fmt::Debug> fmt::Debug for $guard {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                (**self).fmt(f)
+            }
+        }
+    };
+}
+
+impl_guard!(MutexGuard<'_, T>);
+impl_guard!(OwnedMutexGuard<T>);
+
+/// The mutex is locked.
+#[derive(Debug)]
+pub struct TryLockError(());
+
+impl fmt::Display for TryLockError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the mutex is locked")
+    }
+}
+
+impl error::Error for TryLockError {}

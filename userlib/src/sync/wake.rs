@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Wakers and locks. A foreign waker is user code, so it is never cloned, woken or dropped under one.
+
+use crate::carrier::Section;
+use crate::lock::Lock;
+use crate::task::{Task, task_of};
+use std::mem;
+use std::task::Waker;
+
+/// Runs `work`, which must not panic, under `lock`, and then wakes the waker that it returns.
+#[inline(always)]
+pub(super) fn wake_after<S, R>(
+    lock: &Lock<S>,
+    work: impl FnOnce(&mut S) -> (R, Option<Waker>),
+) -> R {
+    let section = Section::enter();
+    let (result, waker) = lock.within(&section, work);
+    let Some(waker) = waker else { return result };
+    if let Some(task) = task_of(&waker) {
+        // Still in the section: parked here, we would keep an urgent task waiting behind others.
+        task.wake_in(&section);
+        drop(section);
+        mem::forget(waker);
+        drop(Task(task));
+    } else {
+        drop(section);
+        waker.wake();
+    }
+    result
+}
+
+/// Wakes what `next` returns under `lock`, until that is `None`.
+#[inline(never)]
+pub(super) fn wake_each<S>(lock: &Lock<S>, mut next: impl FnMut(&mut S) -> Option<Waker>) {
+    // The first to be woken must not keep us from waking the second.
+    let _guard = crate::task::defer_preemption();
+    while wake_after(lock, |state| {
+        let waker = next(state);
+        (waker.is_some(), waker)
+    }) {}
+}
+
+/// A waker that may have to be stored under a lock. Make it before locking, and drop it after.
+pub(super) struct Registration<'a> {
+    waker: &'a Waker,
+    /// First the clone of a foreign waker, and then the waker that was replaced.
+    spare: Option<Waker>,
+}
+
+impl<'a> Registration<'a> {
+    #[inline]
+    pub(super) fn new(waker: &'a Waker) -> Self {
+        let spare = task_of(waker).is_none().then(|| waker.clone());
+        Self { waker, spare }
+    }
+
+    /// It may be called once.
+    #[inline]
+    pub(super) fn store(&mut self, slot: &mut Option<Waker>) {
+        let waker = self.spare.take().unwrap_or_else(|| self.waker.clone());
+        self.spare = slot.replace(waker);
+    }
+}
