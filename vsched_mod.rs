@@ -9,7 +9,7 @@
 //!
 //! 1. `mmap_lock`, held when unmapping ends a membership
 //! 2. the mutexes of a member, one at a time
-//! 3. the mutex of the domain registry, or of a domain's directory
+//! 3. the mutex of the domain registry, of the roll of members, or of a domain's directory
 //! 4. the lock of a wait queue whose wake-up fires a source
 //! 5. the raw lock of a run queue, one at a time
 //! 6. `pi_lock` and the hrtimer base's lock
@@ -27,6 +27,7 @@ mod kmod {
     pub(crate) mod link; // two members that meet at a name, and share memory
     pub(crate) mod mapping; // the vDSO and the shared pages in a member's address space
     pub(crate) mod member; // one process in a domain
+    pub(crate) mod observer; // finding members, for tools that read their pages
     pub(crate) mod pages; // memory that is shared with members
     pub(crate) mod probes; // seeing carriers block, move and exit
     pub(crate) mod raw_lock; // a spinlock for the scheduler's context
@@ -39,7 +40,7 @@ mod kmod {
 
 use kernel::miscdevice::{MiscDeviceOptions, MiscDeviceRegistration};
 use kernel::prelude::*;
-use kmod::{device::Session, domain, probes, sys, threads};
+use kmod::{device::Session, domain, observer, probes, sys, threads};
 
 module! {
     type: Vsched,
@@ -61,6 +62,7 @@ impl kernel::InPlaceModule for Vsched {
         // is registered.
         unsafe {
             domain::REGISTRY.init();
+            observer::ROLL.init();
             probes::USERS.init();
         }
         try_pin_init!(Self {
@@ -75,6 +77,7 @@ impl PinnedDrop for Vsched {
         // Every file is closed, so every domain has ended and the probes are off.
         sys::wait_for_rcu();
         *domain::REGISTRY.lock() = KVec::new();
+        *observer::ROLL.lock() = observer::Roll::new();
         // SAFETY: No probe is running any more, and no thread can enrol.
         unsafe { threads::free_all() };
     }

@@ -4,6 +4,7 @@
 
 use super::mapping;
 use super::member::Member;
+use super::observer::ROLL;
 use super::probes::Probes;
 use super::sys::{self, ACCOUNTED, Thread, errno};
 use core::sync::atomic::{AtomicUsize, Ordering::*};
@@ -15,13 +16,15 @@ use kernel::uaccess::{UserPtr, UserSlice};
 use kernel::{fs::File, prelude::*};
 use vsched_uapi::*;
 
-/// [`Session::attacher`] before and after its one attach. Neither is a thread's id.
+/// [`Session::attacher`] before and after its one use. Neither is a thread's id.
 const UNUSED: usize = 0;
 const SPENT: usize = 1;
 
 /// An open file.
 pub(crate) struct Session {
     membership: SetOnce<Membership>,
+    /// In place of a membership.
+    observed: SetOnce<Arc<Member>>,
     /// The thread that is attaching, which alone may map the file.
     attacher: AtomicUsize,
     _probes: Probes,
@@ -50,6 +53,8 @@ unsafe impl Plain for vsched_link_memory {}
 unsafe impl Plain for vsched_probe {}
 // SAFETY: As above.
 unsafe impl Plain for vsched_figures {}
+// SAFETY: As above.
+unsafe impl Plain for vsched_observe {}
 
 #[repr(transparent)]
 struct Argument<T: Plain>(T);
@@ -96,6 +101,7 @@ impl MiscDevice for Session {
         let attacher = AtomicUsize::new(UNUSED);
         let session = Self {
             membership: SetOnce::new(),
+            observed: SetOnce::new(),
             attacher,
             _probes: Probes::new()?,
         };
@@ -116,6 +122,10 @@ impl MiscDevice for Session {
     }
 
     fn mmap(session: &Self, _: &File, area: &VmaNew) -> Result {
+        if let Some(member) = session.observed.as_ref() {
+            // SAFETY: The session holds the member until the file is released.
+            return unsafe { mapping::show(member, area) };
+        }
         if session.attacher.load(Relaxed) != Thread::current().id() {
             return Err(EPERM);
         }
@@ -193,9 +203,24 @@ impl Session {
                 member()?.read_probe(&mut figures.0)?;
                 figures.write(argument)?;
             }
+            VSCHED_IOC_OBSERVE => self.observe(argument)?,
+            VSCHED_IOC_TRACE => {
+                let member = self.observed.as_ref().ok_or_else(errno::ENOTCONN)?;
+                return Ok(member.trace(argument as u64)? as isize);
+            }
             _ => return Err(ENOTTY),
         }
         Ok(0)
+    }
+
+    fn observe(&self, address: usize) -> Result {
+        let mut request = Argument::read(address)?;
+        let member = ROLL.lock().next(&mut request.0)?;
+        self.attacher
+            .compare_exchange(UNUSED, SPENT, Acquire, Relaxed)
+            .map_err(|_| EBUSY)?;
+        self.observed.populate(member);
+        request.write(address)
     }
 
     fn attach(&self, file: &File, address: usize) -> Result {

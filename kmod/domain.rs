@@ -101,10 +101,7 @@ impl Domain {
             _ => return Err(ENOENT),
         };
 
-        let actual = domain
-            .settings
-            .to_raw(domain.group.map_or(VSCHED_ANY, sys::user_gid));
-        let wanted = core::mem::replace(&mut request.settings, actual);
+        let wanted = core::mem::replace(&mut request.settings, domain.raw_settings());
         let fields = |it: &vsched_settings| [it.policy, it.slice_ms, it.grace_us, it.share_percent];
         let mut pairs = fields(&wanted).into_iter().zip(fields(&request.settings));
         if pairs.any(|(wanted, actual)| wanted != VSCHED_ANY && wanted != actual)
@@ -169,6 +166,27 @@ impl Domain {
             hints,
         };
         Ok(Arc::new(domain, ACCOUNTED)?)
+    }
+
+    fn raw_settings(&self) -> vsched_settings {
+        self.settings
+            .to_raw(self.group.map_or(VSCHED_ANY, sys::user_gid))
+    }
+
+    /// Fills in its part of `reply`.
+    pub(crate) fn describe(&self, reply: &mut vsched_observe) {
+        reply.cpus = self.cpus();
+        reply.owner = self.identity.owner.into_uid_in_current_ns();
+        reply.settings = self.raw_settings();
+        reply.name = self.identity.name.0;
+    }
+
+    pub(crate) fn is_in(&self, ipc_namespace: u64) -> bool {
+        self.identity.ipc_namespace == ipc_namespace
+    }
+
+    pub(crate) fn members(&self) -> u32 {
+        self.members.load(Relaxed)
     }
 
     pub(crate) fn cpus(&self) -> u32 {

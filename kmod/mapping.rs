@@ -3,11 +3,12 @@
 //! The vDSO and the shared pages in a member's address space.
 //!
 //! ```text
-//! | image r-xp | queues r--s | hints  lanes  carriers  sources rw-s |
+//! | image r-xp | queues r--s | hints  lanes  carriers  sources  ledger rw-s |
 //! ```
 //!
 //! The image is a private mapping of a file made for this member, so nothing that it does to the
 //! text reaches a peer. The other two map `/dev/vsched`, and the membership ends with either.
+//! An observer may map the same pages, but only to read them.
 
 use super::member::Member;
 use super::pages::Mappable;
@@ -31,7 +32,7 @@ const MAP_PRIVATE: c_ulong = 0x02;
 const MAP_FIXED: c_ulong = 0x10;
 
 /// The arrays in the order of their offsets in the device. Only the first is read-only.
-fn arrays(member: &Member) -> [&dyn Mappable; 5] {
+fn arrays(member: &Member) -> [&dyn Mappable; 6] {
     let domain = &member.domain;
     [
         &domain.queues,
@@ -39,7 +40,30 @@ fn arrays(member: &Member) -> [&dyn Mappable; 5] {
         &member.lanes,
         &member.carriers,
         &member.sources,
+        &member.ledger,
     ]
+}
+
+/// The offset of each of the [`arrays`], and then of their end.
+fn offsets(member: &Member) -> [usize; 7] {
+    let mut offsets = [0; 7];
+    for (index, array) in arrays(member).into_iter().enumerate() {
+        offsets[index + 1] = offsets[index] + array.size();
+    }
+    offsets
+}
+
+/// Writes the offsets to `reply`.
+pub(crate) fn describe(member: &Member, reply: &mut vsched_observe) {
+    [
+        reply.queues,
+        _,
+        reply.lanes,
+        reply.carriers,
+        reply.sources,
+        reply.ledger,
+        reply.end,
+    ] = offsets(member).map(|offset| offset as u64);
 }
 
 fn mmap(
@@ -91,8 +115,7 @@ fn image_file() -> Result<ARef<File>> {
 /// Maps everything into the caller, through `device`, and writes the addresses to `reply`.
 pub(crate) fn map(member: &Member, device: &File, reply: &mut vsched_attach) -> Result {
     let text = IMAGE.len().next_multiple_of(PAGE_SIZE);
-    let sizes = arrays(member).map(Mappable::size);
-    let (read_only, data) = (sizes[0], sizes.iter().sum::<usize>());
+    let offsets @ [_, read_only, .., data] = offsets(member);
 
     // The image's mapping reserves room for the others, which replace its tail.
     let image = mmap(
@@ -118,17 +141,15 @@ pub(crate) fn map(member: &Member, device: &File, reply: &mut vsched_attach) -> 
         .and_then(|_| map_data(read_only, data, PROT_READ | PROT_WRITE))
         .inspect_err(|_| unmap(reply.image, reply.size_mapped))?;
 
-    let mut next = image + text;
     [
         reply.queues,
         reply.hints,
         reply.lanes,
         reply.carriers,
         reply.sources,
-    ] = sizes.map(|size| {
-        next += size;
-        (next - size) as u64
-    });
+        reply.ledger,
+        _,
+    ] = offsets.map(|offset| (image + text + offset) as u64);
     reply.image_size = IMAGE.len() as u64;
     reply.cpus = member.domain.cpus();
     Ok(())
@@ -149,13 +170,32 @@ pub(crate) unsafe fn adopt(member: &Member, area: &VmaNew) -> Result {
     if !area.writable() {
         area.try_clear_maywrite()?;
     }
+    // SAFETY: The caller vouches for the member.
+    unsafe { set_up(member, area, &MEMBERS) }
+}
+
+/// Sets up an observer's mapping, which can never be written.
+///
+/// # Safety
+///
+/// As for [`adopt`].
+pub(crate) unsafe fn show(member: &Member, area: &VmaNew) -> Result {
+    area.try_clear_maywrite().map_err(|_| EACCES)?;
+    // SAFETY: The caller vouches for the member.
+    unsafe { set_up(member, area, &OBSERVERS) }
+}
+
+/// # Safety
+///
+/// As for [`adopt`].
+unsafe fn set_up(member: &Member, area: &VmaNew, operations: &'static Operations) -> Result {
     area.try_clear_mayexec()?;
     area.set_dontcopy();
     area.set_dontexpand();
     // SAFETY: A new area is ours to set up.
     unsafe {
         (*area.as_ptr()).vm_private_data = from_ref(member).cast_mut().cast();
-        (*area.as_ptr()).vm_ops = &OPERATIONS.0;
+        (*area.as_ptr()).vm_ops = &operations.0;
     }
     Ok(())
 }
@@ -165,7 +205,12 @@ struct Operations(bindings::vm_operations_struct);
 // SAFETY: It holds only function pointers.
 unsafe impl Sync for Operations {}
 
-static OPERATIONS: Operations = Operations(bindings::vm_operations_struct {
+static OBSERVERS: Operations = Operations(bindings::vm_operations_struct {
+    fault: Some(fault),
+    ..pin_init::zeroed()
+});
+
+static MEMBERS: Operations = Operations(bindings::vm_operations_struct {
     close: Some(close),
     fault: Some(fault),
     may_split: Some(refuse_split),
@@ -175,7 +220,7 @@ static OPERATIONS: Operations = Operations(bindings::vm_operations_struct {
 
 /// # Safety
 ///
-/// `area` must be one that [`adopt`] set up, and stay valid while the result is used.
+/// `area` must be one that [`set_up`] was given, and stay valid while the result is used.
 unsafe fn member_of<'a>(area: *mut bindings::vm_area_struct) -> &'a Member {
     // SAFETY: The area holds a reference to the file, which keeps the member alive.
     unsafe { &*(*area).vm_private_data.cast() }
@@ -191,9 +236,9 @@ unsafe extern "C" fn close(area: *mut bindings::vm_area_struct) {
 
 /// # Safety
 ///
-/// `fault` must be valid, and in an area that [`adopt`] set up.
+/// `fault` must be valid, and in an area that [`set_up`] was given.
 unsafe extern "C" fn fault(fault: *mut bindings::vm_fault) -> bindings::vm_fault_t {
-    // SAFETY: The fault is valid for this call, and only `adopt` installs this operation.
+    // SAFETY: The fault is valid for this call, and only `set_up` installs this operation.
     let (member, mut offset) = unsafe {
         let place = &(*fault).__bindgen_anon_1;
         (member_of(place.vma), place.pgoff << PAGE_SHIFT)

@@ -5,11 +5,13 @@
 use super::bell::Bell;
 use super::carrier::Carrier;
 use super::domain::Domain;
+use super::observer::ROLL;
 use super::pages::SharedArray;
 use super::source::Bindings;
 use super::sys::{ACCOUNTED, Thread, errno};
 use super::threads;
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicU8;
 use kernel::sync::{Arc, Mutex, UniqueArc, rcu};
 use kernel::types::Opaque;
 use kernel::{bindings, container_of, new_mutex, prelude::*};
@@ -39,6 +41,8 @@ pub(crate) struct Member {
     pub(crate) lanes: SharedArray<vsched_lane>,
     pub(crate) carriers: SharedArray<vsched_carrier>,
     pub(crate) sources: SharedArray<vsched_source>,
+    /// The bytes of a `vsched_ledger`.
+    pub(crate) ledger: SharedArray<AtomicU8>,
     /// By source.
     pub(crate) bells: SharedArray<Bell>,
 }
@@ -58,7 +62,10 @@ struct Roster {
 impl Member {
     /// Joins the domain that `request` names. [`Self::release`] must follow.
     pub(crate) fn join(request: &mut vsched_attach) -> Result<Arc<Self>> {
-        Self::open(Domain::join(request)?)
+        let member = Self::open(Domain::join(request)?)?;
+        let listed = ROLL.lock().add(member.clone());
+        listed.inspect_err(|_| member.clone().release())?;
+        Ok(member)
     }
 
     /// Makes the kernel a member of `domain`. [`Self::release`] must follow.
@@ -96,6 +103,7 @@ impl Member {
             lanes,
             carriers: SharedArray::new(VSCHED_MAX_CARRIERS)?,
             sources: SharedArray::new(VSCHED_MAX_SOURCES)?,
+            ledger: SharedArray::new(size_of::<vsched_ledger>() as u32)?,
             bells: SharedArray::new(VSCHED_MAX_SOURCES)?,
         }))?;
         Ok(member.into())
@@ -211,6 +219,10 @@ impl Member {
         }
     }
 
+    pub(crate) fn has_left(&self) -> bool {
+        self.roster.lock().has_left
+    }
+
     /// Ends the membership, if it has not ended.
     pub(crate) fn leave(&self) {
         let _ = self.detach();
@@ -228,6 +240,7 @@ impl Member {
         for queue in (0..self.domain.cpus()).filter_map(|cpu| self.domain.run_queue(cpu)) {
             queue.run(|arbiter, linux| arbiter.reschedule(linux));
         }
+        ROLL.lock().remove(self);
         self.domain.leave();
         Ok(())
     }

@@ -4,7 +4,7 @@
 
 use core::marker::PhantomData;
 use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::{AtomicPtr, Ordering::*};
+use core::sync::atomic::{AtomicPtr, AtomicU8, Ordering::*};
 use kernel::page::PAGE_SIZE;
 use kernel::{bindings, prelude::*};
 use vsched_uapi::*;
@@ -29,6 +29,8 @@ unsafe impl Shared for vsched_lane {}
 unsafe impl Shared for vsched_carrier {}
 // SAFETY: As above.
 unsafe impl Shared for vsched_source {}
+// SAFETY: It is an atomic integer.
+unsafe impl Shared for AtomicU8 {}
 // SAFETY: It consists of atomic pointers, and is never mapped.
 unsafe impl Shared for SeatTable {}
 

@@ -121,6 +121,39 @@ impl Thread {
     }
 }
 
+/// A process's id, in every PID namespace.
+///
+/// # Invariants
+///
+/// It owns a reference to the `struct pid`.
+pub(crate) struct Process(*mut bindings::pid);
+
+// SAFETY: Any thread may read a `struct pid`, and drop a reference to it.
+unsafe impl Send for Process {}
+
+impl Process {
+    pub(crate) fn current() -> Self {
+        // SAFETY: The current task is valid.
+        // INVARIANT: The call takes the reference.
+        Self(unsafe {
+            bindings::get_task_pid(Task::current_raw(), bindings::pid_type_PIDTYPE_TGID)
+        })
+    }
+
+    /// What the caller knows it as, or 0.
+    pub(crate) fn id(&self) -> u32 {
+        // SAFETY: By the invariant.
+        unsafe { bindings::pid_vnr(self.0) as u32 }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::put_pid(self.0) };
+    }
+}
+
 /// Sleeps until `flag` is set and this thread is woken. A `timeout_ms` of 0 is none.
 #[inline]
 pub(crate) fn sleep_until(flag: &AtomicBool, timeout_ms: u32) -> Result {

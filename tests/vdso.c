@@ -46,8 +46,8 @@ TEST(is_in_the_maps)
 	EXPECT_NE(NULL, strstr(mapping_at(m.at.queues), " r--s "));
 	EXPECT_NE(NULL, strstr(mapping_at(m.at.hints), " rw-s "));
 	EXPECT_LE(m.at.image + m.at.image_size, m.at.queues);
-	EXPECT_EQ(m.at.image + m.at.size_mapped,
-		  m.at.sources + VSCHED_MAX_SOURCES * sizeof(struct vsched_source));
+	EXPECT_EQ(m.at.ledger, m.at.sources + VSCHED_MAX_SOURCES * sizeof(struct vsched_source));
+	EXPECT_LE(m.at.ledger + sizeof(struct vsched_ledger), m.at.image + m.at.size_mapped);
 }
 
 TEST(is_a_shared_object_without_relocations)

@@ -23,6 +23,7 @@
 #define VSCHED_MAX_BACKLOG	4096	/* links that one listener has yet to accept */
 #define VSCHED_MAX_LINK_BYTES	(1 << 30)
 #define VSCHED_LANE_TIMERS	8
+#define VSCHED_LANE_CHANGES	256
 #define VSCHED_NAME_SIZE	64	/* with the terminating NUL */
 
 /* Words that are shared, and so read and written only with atomic accesses. */
@@ -50,9 +51,9 @@ typedef __u64 vsched_atomic64;
  * @outside_ticks: ticks that found a thread outside vsched on the CPU
  * @shares: ticks given to starved work
  * @alarms: timer interrupts taken for any reason
- * @reserved: zero
+ * @traced_until: the cycle counter at which tracing ends; see VSCHED_IOC_TRACE
  *
- * The module writes every field, with relaxed stores under its lock.
+ * The module writes every field, with relaxed stores.
  */
 struct vsched_queue {
 	vsched_atomic64 rival;
@@ -62,7 +63,7 @@ struct vsched_queue {
 	vsched_atomic64 outside_ticks;
 	vsched_atomic64 shares;
 	vsched_atomic64 alarms;
-	__u64 reserved;
+	vsched_atomic64 traced_until;
 };
 
 /**
@@ -97,6 +98,10 @@ struct vsched_timer {
 #define VSCHED_EVENT_SOURCE	2	/* a bit of @sources is set */
 #define VSCHED_EVENT_BALANCE	4	/* work waits on a busier CPU */
 
+/* In vsched_lane.changes, above a VSCHED_CARRIER_*: its id, and the cycle counter */
+#define VSCHED_CHANGE_CARRIER_SHIFT	3
+#define VSCHED_CHANGE_TIME_SHIFT	15
+
 /**
  * struct vsched_lane - one member's ready tasks on one CPU
  * @key: the key of the best ready task. The member stores it, fences and loads
@@ -117,6 +122,10 @@ struct vsched_timer {
  * @source_groups: bit n says that @sources[n] may not be 0
  * @sources: bit n says that source n has fired. The module sets a bit here,
  *	then in @source_groups; a carrier takes them in the other order
+ * @event_time: the cycle counter when @event_key was set (module)
+ * @change_count: how many @changes there have been (module, with release)
+ * @changes: while tracing, a ring of the states that carriers have entered in
+ *	the middle of a named task's turn (module)
  * @reserved: pads to whole pages
  */
 struct vsched_lane {
@@ -134,7 +143,10 @@ struct vsched_lane {
 	vsched_atomic64 levels[VSCHED_PRIORITIES / 64];
 	vsched_atomic64 source_groups[VSCHED_MAX_SOURCES / 64 / 64];
 	vsched_atomic64 sources[VSCHED_MAX_SOURCES / 64];
-	__u64 reserved[414];
+	vsched_atomic64 event_time;
+	vsched_atomic64 change_count;
+	vsched_atomic64 changes[VSCHED_LANE_CHANGES];
+	__u64 reserved[156];
 };
 
 /* vsched_carrier.section, above the count of locks held */
@@ -180,7 +192,11 @@ struct vsched_lane {
  * @post: an argument of VSCHED_IOC_RING, or 0. The carrier stores it, and sets
  *	VSCHED_ATTN_SYNC. The module takes it and rings when the carrier next
  *	hands off or blocks, or else at the next tick
- * @padding: zero
+ * @account: during a named task's turn, its index in the ledger plus 1, and
+ *	otherwise 0 (carrier). While it is not 0, the module keeps the next three
+ * @counted: the cycle counter up to which the next two have counted
+ * @ran: the cycles of this turn in which it had the baton and the CPU
+ * @queued: those in which it waited for either
  * @reserved: zero
  */
 struct vsched_carrier {
@@ -198,8 +214,11 @@ struct vsched_carrier {
 	vsched_atomic64 since;
 	vsched_atomic64 task;
 	vsched_atomic32 post;
-	__u32 padding;
-	__u64 reserved[7];
+	vsched_atomic32 account;
+	vsched_atomic64 counted;
+	vsched_atomic64 ran;
+	vsched_atomic64 queued;
+	__u64 reserved[4];
 };
 
 /* vsched_source.interest, above a target */
@@ -230,6 +249,113 @@ struct vsched_source {
 	vsched_atomic64 interest;
 	vsched_atomic32 ready;
 	vsched_atomic32 ignored;
+};
+
+#define VSCHED_ACCOUNTS		1024
+#define VSCHED_RECORDS		8192
+
+/* vsched_account.state */
+#define VSCHED_ACCOUNT_FREE	0
+#define VSCHED_ACCOUNT_READY	1
+#define VSCHED_ACCOUNT_RUNNING	2	/* its carrier's state says more */
+#define VSCHED_ACCOUNT_WAITING	3
+#define VSCHED_ACCOUNT_ENDED	4
+
+/* vsched_account.kind */
+#define VSCHED_KIND_COROUTINE	0
+#define VSCHED_KIND_THREAD	1
+#define VSCHED_KIND_GREEN	2
+#define VSCHED_KIND_NESTED	3
+
+/* vsched_account.waits */
+#define VSCHED_WAIT_TIMER	1
+#define VSCHED_WAIT_JOIN	2
+#define VSCHED_WAIT_FILE	4
+#define VSCHED_WAIT_PEER	8
+#define VSCHED_WAIT_SYNC	16	/* a lock, a channel or the like */
+
+/**
+ * struct vsched_account - what a member says of one named task
+ * @serial: tells it from earlier tasks here. It is 0 while @kind and @name
+ *	change, and is then stored with release
+ * @state: VSCHED_ACCOUNT_*
+ * @priority: the one that it runs at
+ * @base: the one that it has without loans
+ * @carrier: the one that runs it, or last did
+ * @cpu: where that was
+ * @kind: VSCHED_KIND_*
+ * @since: the cycle counter when it entered @state
+ * @ran: cycles in which it has run, up to @since
+ * @queued: cycles in which it could have, up to @since
+ * @longest: the most of those between becoming ready and running
+ * @turns: times that it has been picked
+ * @overruns: periods that it has missed
+ * @deadline: with VSCHED_WAIT_TIMER, in CLOCK_MONOTONIC nanoseconds
+ * @waits: VSCHED_WAIT_*, for all that it has asked to be woken by
+ * @joins: with VSCHED_WAIT_JOIN, that task's index plus 1, or 0 if it has none
+ * @source: with VSCHED_WAIT_FILE or VSCHED_WAIT_PEER
+ * @name: the start of its name, padded with NULs
+ */
+struct vsched_account {
+	vsched_atomic32 serial;
+	vsched_atomic32 state;
+	vsched_atomic16 priority;
+	vsched_atomic16 base;
+	vsched_atomic16 carrier;
+	vsched_atomic8 cpu;
+	vsched_atomic8 kind;
+	vsched_atomic64 since;
+	vsched_atomic64 ran;
+	vsched_atomic64 queued;
+	vsched_atomic64 longest;
+	vsched_atomic64 turns;
+	vsched_atomic64 overruns;
+	vsched_atomic64 deadline;
+	vsched_atomic16 waits;
+	vsched_atomic16 joins;
+	vsched_atomic32 source;
+	vsched_atomic8 name[VSCHED_NAME_SIZE];
+};
+
+/**
+ * struct vsched_record - a named task has entered a state, while tracing
+ * @number: of the record, from 1. It is 0 while the rest change, and is then
+ *	stored with release
+ * @time: the cycle counter
+ * @account: the task's index
+ * @serial: this and the rest are as in &struct vsched_account
+ * @priority: see above
+ * @carrier: see above
+ * @waits: see above
+ * @state: see above
+ * @cpu: see above
+ */
+struct vsched_record {
+	vsched_atomic64 number;
+	vsched_atomic64 time;
+	vsched_atomic32 account;
+	vsched_atomic32 serial;
+	vsched_atomic16 priority;
+	vsched_atomic16 carrier;
+	vsched_atomic16 waits;
+	vsched_atomic8 state;
+	vsched_atomic8 cpu;
+};
+
+/**
+ * struct vsched_ledger - a member's statistics, which the module never reads
+ * @named: named tasks that exist, with an account or without
+ * @opened: accounts ever opened. None at a higher index has been used
+ * @record_count: records ever begun
+ * @accounts: in no order
+ * @records: a ring
+ */
+struct vsched_ledger {
+	vsched_atomic64 named;
+	vsched_atomic64 opened;
+	vsched_atomic64 record_count;
+	struct vsched_account accounts[VSCHED_ACCOUNTS];
+	struct vsched_record records[VSCHED_RECORDS];
 };
 
 #define VSCHED_POLICY_FIFO		0
@@ -275,6 +401,7 @@ struct vsched_settings {
  * @lanes: out: of &struct vsched_lane
  * @carriers: out: of &struct vsched_carrier
  * @sources: out: of &struct vsched_source
+ * @ledger: out: the address of a &struct vsched_ledger
  * @size_mapped: out: the bytes from @image that hold all of these. Unmapping
  *	them ends the membership
  */
@@ -293,7 +420,42 @@ struct vsched_attach {
 	__u64 lanes;
 	__u64 carriers;
 	__u64 sources;
+	__u64 ledger;
 	__u64 size_mapped;
+};
+
+/**
+ * struct vsched_observe - a member, as a tool sees it
+ * @size: in: the size of this structure
+ * @cpus: out: as in &struct vsched_attach
+ * @id: in: that of the last member seen, or 0; out: this one's, which is higher
+ * @pid: out: its process, or 0 if that is outside the caller's PID namespace
+ * @user: out: its effective user when it attached
+ * @owner: out: of its domain
+ * @settings: out: of its domain
+ * @name: out: of its domain
+ * @queues: out: this and the rest are offsets in the file
+ * @lanes: out: see above
+ * @carriers: out: see above
+ * @sources: out: see above
+ * @ledger: out: see above
+ * @end: out: see above
+ */
+struct vsched_observe {
+	__u32 size;
+	__u32 cpus;
+	__u64 id;
+	__u32 pid;
+	__u32 user;
+	__u32 owner;
+	struct vsched_settings settings;
+	__u8 name[VSCHED_NAME_SIZE];
+	__u64 queues;
+	__u64 lanes;
+	__u64 carriers;
+	__u64 sources;
+	__u64 ledger;
+	__u64 end;
 };
 
 /**
@@ -423,6 +585,16 @@ struct vsched_figures {
  *           sample and counts as a member. EACCES: the caller lacks
  *           CAP_SYS_ADMIN. EUSERS: too many members.
  * FIGURES   Reads a probe.
+ *
+ * The last two are for tools, on a file that has not attached.
+ *
+ * OBSERVE   Ties the file to the next member of the caller's user and IPC
+ *           namespace or, with CAP_SYS_ADMIN, of any user there. The file can
+ *           then be mapped to read, even after the member has left. ENOENT:
+ *           there is no next. EBUSY: the file has attached or observed before.
+ * TRACE     Sets @traced_until in the observed member's domain, unless it is
+ *           given 0. Returns how many members the domain has. ENOTCONN: the
+ *           member has left, or the file observes none.
  */
 enum {
 	VSCHED_IOC_VERSION	= _IO(VSCHED_IOC_MAGIC, 0),
@@ -440,6 +612,8 @@ enum {
 	VSCHED_IOC_RING		= _IO(VSCHED_IOC_MAGIC, 12),
 	VSCHED_IOC_PROBE	= _IOW(VSCHED_IOC_MAGIC, 13, struct vsched_probe),
 	VSCHED_IOC_FIGURES	= _IOWR(VSCHED_IOC_MAGIC, 14, struct vsched_figures),
+	VSCHED_IOC_OBSERVE	= _IOWR(VSCHED_IOC_MAGIC, 15, struct vsched_observe),
+	VSCHED_IOC_TRACE	= _IO(VSCHED_IOC_MAGIC, 16),
 };
 
 /* The vDSO. Nothing below is seen by the module. */

@@ -12,12 +12,15 @@ pub const VSCHED_MAX_SOURCES: u32 = 32768;
 pub const VSCHED_MAX_BACKLOG: u32 = 4096;
 pub const VSCHED_MAX_LINK_BYTES: u32 = 1073741824;
 pub const VSCHED_LANE_TIMERS: u32 = 8;
+pub const VSCHED_LANE_CHANGES: u32 = 256;
 pub const VSCHED_NAME_SIZE: u32 = 64;
 pub const VSCHED_TIE_BITS: u32 = 51;
 pub const VSCHED_TARGET_CARRIER_SHIFT: u32 = 16;
 pub const VSCHED_EVENT_TIMER: u32 = 1;
 pub const VSCHED_EVENT_SOURCE: u32 = 2;
 pub const VSCHED_EVENT_BALANCE: u32 = 4;
+pub const VSCHED_CHANGE_CARRIER_SHIFT: u32 = 3;
+pub const VSCHED_CHANGE_TIME_SHIFT: u32 = 15;
 pub const VSCHED_SECTION_OPEN: u32 = 65536;
 pub const VSCHED_ATTN_RECHECK: u32 = 1;
 pub const VSCHED_ATTN_SYNC: u32 = 2;
@@ -39,6 +42,22 @@ pub const VSCHED_READY_BELL: u32 = 65536;
 pub const VSCHED_READY_LINKED: u32 = 131072;
 pub const VSCHED_READY_MISMATCH: u32 = 262144;
 pub const VSCHED_READY_GONE: u32 = 524288;
+pub const VSCHED_ACCOUNTS: u32 = 1024;
+pub const VSCHED_RECORDS: u32 = 8192;
+pub const VSCHED_ACCOUNT_FREE: u32 = 0;
+pub const VSCHED_ACCOUNT_READY: u32 = 1;
+pub const VSCHED_ACCOUNT_RUNNING: u32 = 2;
+pub const VSCHED_ACCOUNT_WAITING: u32 = 3;
+pub const VSCHED_ACCOUNT_ENDED: u32 = 4;
+pub const VSCHED_KIND_COROUTINE: u32 = 0;
+pub const VSCHED_KIND_THREAD: u32 = 1;
+pub const VSCHED_KIND_GREEN: u32 = 2;
+pub const VSCHED_KIND_NESTED: u32 = 3;
+pub const VSCHED_WAIT_TIMER: u32 = 1;
+pub const VSCHED_WAIT_JOIN: u32 = 2;
+pub const VSCHED_WAIT_FILE: u32 = 4;
+pub const VSCHED_WAIT_PEER: u32 = 8;
+pub const VSCHED_WAIT_SYNC: u32 = 16;
 pub const VSCHED_POLICY_FIFO: u32 = 0;
 pub const VSCHED_POLICY_ROUND_ROBIN: u32 = 1;
 pub const VSCHED_POLICY_FAIR: u32 = 2;
@@ -68,7 +87,7 @@ pub struct vsched_queue {
     pub outside_ticks: vsched_atomic64,
     pub shares: vsched_atomic64,
     pub alarms: vsched_atomic64,
-    pub reserved: __u64,
+    pub traced_until: vsched_atomic64,
 }
 #[repr(C)]
 pub struct vsched_hints {
@@ -98,7 +117,10 @@ pub struct vsched_lane {
     pub levels: [vsched_atomic64; 64usize],
     pub source_groups: [vsched_atomic64; 8usize],
     pub sources: [vsched_atomic64; 512usize],
-    pub reserved: [__u64; 414usize],
+    pub event_time: vsched_atomic64,
+    pub change_count: vsched_atomic64,
+    pub changes: [vsched_atomic64; 256usize],
+    pub reserved: [__u64; 156usize],
 }
 #[repr(C)]
 pub struct vsched_carrier {
@@ -116,14 +138,58 @@ pub struct vsched_carrier {
     pub since: vsched_atomic64,
     pub task: vsched_atomic64,
     pub post: vsched_atomic32,
-    pub padding: __u32,
-    pub reserved: [__u64; 7usize],
+    pub account: vsched_atomic32,
+    pub counted: vsched_atomic64,
+    pub ran: vsched_atomic64,
+    pub queued: vsched_atomic64,
+    pub reserved: [__u64; 4usize],
 }
 #[repr(C)]
 pub struct vsched_source {
     pub interest: vsched_atomic64,
     pub ready: vsched_atomic32,
     pub ignored: vsched_atomic32,
+}
+#[repr(C)]
+pub struct vsched_account {
+    pub serial: vsched_atomic32,
+    pub state: vsched_atomic32,
+    pub priority: vsched_atomic16,
+    pub base: vsched_atomic16,
+    pub carrier: vsched_atomic16,
+    pub cpu: vsched_atomic8,
+    pub kind: vsched_atomic8,
+    pub since: vsched_atomic64,
+    pub ran: vsched_atomic64,
+    pub queued: vsched_atomic64,
+    pub longest: vsched_atomic64,
+    pub turns: vsched_atomic64,
+    pub overruns: vsched_atomic64,
+    pub deadline: vsched_atomic64,
+    pub waits: vsched_atomic16,
+    pub joins: vsched_atomic16,
+    pub source: vsched_atomic32,
+    pub name: [vsched_atomic8; 64usize],
+}
+#[repr(C)]
+pub struct vsched_record {
+    pub number: vsched_atomic64,
+    pub time: vsched_atomic64,
+    pub account: vsched_atomic32,
+    pub serial: vsched_atomic32,
+    pub priority: vsched_atomic16,
+    pub carrier: vsched_atomic16,
+    pub waits: vsched_atomic16,
+    pub state: vsched_atomic8,
+    pub cpu: vsched_atomic8,
+}
+#[repr(C)]
+pub struct vsched_ledger {
+    pub named: vsched_atomic64,
+    pub opened: vsched_atomic64,
+    pub record_count: vsched_atomic64,
+    pub accounts: [vsched_account; 1024usize],
+    pub records: [vsched_record; 8192usize],
 }
 #[repr(C)]
 pub struct vsched_settings {
@@ -149,7 +215,25 @@ pub struct vsched_attach {
     pub lanes: __u64,
     pub carriers: __u64,
     pub sources: __u64,
+    pub ledger: __u64,
     pub size_mapped: __u64,
+}
+#[repr(C)]
+pub struct vsched_observe {
+    pub size: __u32,
+    pub cpus: __u32,
+    pub id: __u64,
+    pub pid: __u32,
+    pub user: __u32,
+    pub owner: __u32,
+    pub settings: vsched_settings,
+    pub name: [__u8; 64usize],
+    pub queues: __u64,
+    pub lanes: __u64,
+    pub carriers: __u64,
+    pub sources: __u64,
+    pub ledger: __u64,
+    pub end: __u64,
 }
 #[repr(C)]
 pub struct vsched_link {
@@ -186,7 +270,7 @@ pub struct vsched_figures {
     pub buckets: [__u64; 32usize],
 }
 pub const VSCHED_IOC_VERSION: _bindgen_ty_1 = 47360;
-pub const VSCHED_IOC_ATTACH: _bindgen_ty_1 = 3232282881;
+pub const VSCHED_IOC_ATTACH: _bindgen_ty_1 = 3232807169;
 pub const VSCHED_IOC_DETACH: _bindgen_ty_1 = 47362;
 pub const VSCHED_IOC_ENROL: _bindgen_ty_1 = 47363;
 pub const VSCHED_IOC_HAND_OFF: _bindgen_ty_1 = 47364;
@@ -200,6 +284,8 @@ pub const VSCHED_IOC_MAP: _bindgen_ty_1 = 3222845707;
 pub const VSCHED_IOC_RING: _bindgen_ty_1 = 47372;
 pub const VSCHED_IOC_PROBE: _bindgen_ty_1 = 1075099917;
 pub const VSCHED_IOC_FIGURES: _bindgen_ty_1 = 3241195790;
+pub const VSCHED_IOC_OBSERVE: _bindgen_ty_1 = 3231758607;
+pub const VSCHED_IOC_TRACE: _bindgen_ty_1 = 47376;
 pub type _bindgen_ty_1 = ::core::ffi::c_uint;
 #[repr(C)]
 pub struct vsched_task {

@@ -75,21 +75,28 @@ fn every_struct_has_the_layout_of_c() {
         )*};
     }
     structs! {
-        vsched_queue: rival hand_offs preemptions ticks outside_ticks shares alarms reserved;
+        vsched_queue: rival hand_offs preemptions ticks outside_ticks shares alarms traced_until;
         vsched_hints: running reserved clocks;
         vsched_timer: deadline target reserved;
         vsched_lane: key next holder events spares event_key event_source timers_changed roam
-            timers level_groups levels source_groups sources reserved;
+            timers level_groups levels source_groups sources event_time change_count changes
+            reserved;
         vsched_carrier: key section guards attention state cpu id accepts nests share_floor nice
-            since task post padding reserved;
+            since task post account counted ran queued reserved;
         vsched_source: interest ready ignored;
+        vsched_account: serial state priority base carrier cpu kind since ran queued longest turns
+            overruns deadline waits joins source name;
+        vsched_record: number time account serial priority carrier waits state cpu;
+        vsched_ledger: named opened record_count accounts records;
+        vsched_observe: size cpus id pid user owner settings name queues lanes carriers sources
+            ledger end;
         vsched_link: size source fingerprint bytes name;
         vsched_link_memory: size source address bytes;
         vsched_probe: size source cpu priority period_us;
         vsched_figures: size source samples missed min max total buckets;
         vsched_settings: policy slice_ms grace_us share_percent group;
         vsched_attach: size version flags owner name settings cpus image image_size queues hints
-            lanes carriers sources size_mapped;
+            lanes carriers sources ledger size_mapped;
         vsched_task: opaque priority carrier place cpu nice;
         vsched_local: opaque;
     }

@@ -44,6 +44,7 @@ pub mod time;
 mod carrier;
 mod error;
 mod host;
+mod ledger;
 mod lock;
 mod pages;
 mod priority;

@@ -6,6 +6,7 @@
 //! [`Epoch`], tries its operation, and then waits for news since that epoch.
 
 use crate::carrier::{Carrier, Section};
+use crate::ledger::Wait;
 use crate::lock::Lock;
 use crate::runtime::{Lane, Member};
 use crate::task::task_of;
@@ -266,6 +267,9 @@ impl Source {
         });
         if news != 0 {
             return Poll::Ready(Ok(news));
+        }
+        if let Some(me) = me {
+            me.note_wait(|| Wait::Source(self.index, wanted));
         }
         // Either of these wakes the caller, if it must look again.
         if !lane.is_open() || member.check_running().is_err() {

@@ -27,3 +27,4 @@ pub mod ring;
 pub mod sync;
 #[cfg(test)]
 mod tests;
+pub mod turn;

@@ -124,6 +124,12 @@ impl Carrier {
         }
     }
 
+    /// Whether it is handling an event that has woken no task yet.
+    #[inline]
+    pub(crate) fn has_event_key(&self) -> bool {
+        self.event_key.get() != Key::NONE
+    }
+
     #[inline]
     pub(crate) fn take_event_key(&self, lane: &Lane) -> Key {
         let key = self.event_key.get();

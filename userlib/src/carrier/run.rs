@@ -113,13 +113,40 @@ impl Carrier {
     /// Gives `task` a turn. Returns it if it is still ready.
     #[inline(always)]
     fn run(&self, task: RawTask) -> Option<RawTask> {
-        if !self.begin(task) {
+        match task.begin() {
+            None => self.finish(task, self.poll(task)),
+            Some(is_repinned) => self.run_with_care(task, is_repinned),
+        }
+    }
+
+    /// The same for a task that has an account, or may no longer be allowed on this CPU.
+    #[inline(never)]
+    fn run_with_care(&self, task: RawTask, is_repinned: bool) -> Option<RawTask> {
+        if is_repinned && self.must_move(task) {
+            self.reroute();
             return None;
         }
+        task.account().inspect(|account| account.begin_turn(self));
+        match self.poll(task) {
+            Turn::Pending => self.suspend_accounted(task),
+            Turn::Ended => {
+                self.end_turn(VSCHED_ACCOUNT_ENDED);
+                self.finish(task, Turn::Ended)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&self, task: RawTask) -> Turn {
         self.close();
         // SAFETY: We picked it.
         let turn = unsafe { task.poll() };
         self.open();
+        turn
+    }
+
+    #[inline(always)]
+    fn finish(&self, task: RawTask, turn: Turn) -> Option<RawTask> {
         match turn {
             Turn::Pending => self.suspend(task),
             Turn::Ended => {
@@ -129,16 +156,6 @@ impl Carrier {
                 None
             }
         }
-    }
-
-    /// Returns false if `task` may no longer run on this CPU, and has been sent to another.
-    #[inline(always)]
-    fn begin(&self, task: RawTask) -> bool {
-        let must_move = task.begin() && self.must_move(task);
-        if must_move {
-            self.reroute();
-        }
-        !must_move
     }
 
     #[cold]
@@ -154,6 +171,19 @@ impl Carrier {
             unsafe { (self.member.calls.charge)(self.shared(), task.node()) };
         }
         (self.requeue.replace(0) != 0 || !task.try_sleep()).then_some(task)
+    }
+
+    /// The same for a task that may have an account.
+    #[inline(always)]
+    fn suspend_accounted(&self, task: RawTask) -> Option<RawTask> {
+        if self.requeue.get() != 0 {
+            self.end_turn(VSCHED_ACCOUNT_READY);
+            return self.suspend(task);
+        }
+        // Once it sleeps, the account is its waker's.
+        let account = self.end_turn(VSCHED_ACCOUNT_WAITING);
+        self.suspend(task)
+            .inspect(|_| _ = account.inspect(|account| account.wake(Some(self))))
     }
 
     /// Keeps this carrier for `task`, its own, during `work`, so that it can [`Self::block`].
@@ -172,7 +202,7 @@ impl Carrier {
         );
         self.suspended(|| {
             self.open();
-            let mut yielded = self.suspend(task);
+            let mut yielded = self.suspend_accounted(task);
             loop {
                 match self.next(yielded, false) {
                     Some(next) if next == task => break,
@@ -184,7 +214,9 @@ impl Carrier {
                     },
                 }
             }
-            task.begin();
+            if task.begin().is_some() {
+                task.account().inspect(|account| account.begin_turn(self));
+            }
         });
         self.close();
     }
@@ -195,6 +227,7 @@ impl Carrier {
         let shared = self.shared();
         let (task, below) = (shared.task.load(Relaxed), Key::load(&shared.key));
         let (requeue, guards) = (self.requeue.replace(0), shared.guards.swap(0, Relaxed));
+        let account = self.end_turn(VSCHED_ACCOUNT_READY);
         let pick_above = |yielded: Option<RawTask>| {
             let (core, yielded) = (self.lane().core(), yielded.map(RawTask::node));
             // SAFETY: This is our own seat, we are in a section, and `yielded` is ours to queue.
@@ -220,6 +253,7 @@ impl Carrier {
         shared.task.store(task, Relaxed);
         shared.guards.store(guards, Relaxed);
         self.requeue.set(requeue);
+        account.inspect(|account| account.resume_turn(self));
     }
 }
 

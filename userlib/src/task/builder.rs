@@ -5,7 +5,7 @@
 use super::cell::{self, InSlab, Storage};
 use super::extras::Extras;
 use super::raw::{Header, Vtable};
-use super::state::State;
+use super::state::{ACCOUNTED, State};
 use super::{Body, JoinHandle, Kind, RawTask, biased_nice, checked_cpus};
 use crate::carrier::{Carrier, Role, Section};
 use crate::green::Green;
@@ -102,7 +102,9 @@ impl Builder {
         Self::default()
     }
 
-    /// Names it, for messages and tools.
+    /// Names it, for messages and for `vschedctl`, which then shows its state and its times.
+    ///
+    /// Keeping those costs each of its turns three readings of the cycle counter.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self {
             name: Some(name.into()),
@@ -301,10 +303,14 @@ impl Plan {
     /// Applies the rest of the plan to the new `task`, and queues it.
     #[inline]
     pub(super) fn launch(self, member: &Member, task: RawTask, carrier: u32) {
-        if let Some(name) = self.name {
-            task.header()
-                .extras
-                .store(Box::into_raw(Box::new(Extras::named(Some(name)))), Release);
+        if self.name.is_some() {
+            // SAFETY: A task's memory keeps its member alive, and goes after its extras.
+            let extras = unsafe { Extras::new(member, self.name, task.kind(), self.priority) };
+            let extras = Box::into_raw(Box::new(extras));
+            task.header().extras.store(extras, Release);
+        }
+        if task.account().is_some() {
+            task.header().state.set(ACCOUNTED);
         }
         if let Some(cpus) = self.affinity {
             task.pin(cpus);

@@ -3,10 +3,12 @@
 //! What most tasks do without: a name, an affinity, and priority that others have lent.
 
 use super::state::{PINNED, REPINNED};
-use super::{RawTask, Task};
+use super::{Kind, RawTask, Task};
 use crate::Priority;
 use crate::carrier::{Carrier, Section};
+use crate::ledger::{Account, Entry};
 use crate::lock::Lock;
+use crate::runtime::Member;
 use std::ptr;
 use std::sync::atomic::{Ordering::*, fence};
 use vsched_uapi::VSCHED_TASK_BLOCKS;
@@ -15,6 +17,7 @@ use vsched_vdso::cpus::{CpuMask, SharedCpuMask};
 #[derive(Default)]
 pub(super) struct Extras {
     pub(super) name: Option<Box<str>>,
+    entry: Option<Entry>,
     /// It counts while the task is `PINNED`.
     affinity: SharedCpuMask,
     /// The lock also orders changes of the task's priority.
@@ -22,8 +25,19 @@ pub(super) struct Extras {
 }
 
 impl Extras {
-    pub(super) fn named(name: Option<String>) -> Self {
+    /// # Safety
+    ///
+    /// `member` must outlive the result.
+    pub(super) unsafe fn new(
+        member: &Member,
+        name: Option<String>,
+        kind: Kind,
+        priority: Priority,
+    ) -> Self {
+        // SAFETY: The caller vouches for the member.
+        let open = |name| unsafe { Entry::open(member, name, kind, priority) };
         Self {
+            entry: name.as_deref().map(open),
             name: name.map(String::into_boxed_str),
             ..Self::default()
         }
@@ -58,6 +72,11 @@ impl RawTask {
     pub(super) fn extras(&self) -> Option<&Extras> {
         // SAFETY: Once set, they live as long as the task.
         unsafe { self.header().extras.load(Acquire).as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn account(&self) -> Option<Account<'_>> {
+        self.extras()?.entry.as_ref()?.account()
     }
 
     fn extras_or_new(&self) -> &Extras {
@@ -109,6 +128,9 @@ impl RawTask {
             let old = node.value.priority.load(Relaxed);
             let flags = old & VSCHED_TASK_BLOCKS as u16;
             node.value.priority.store(new | flags, Relaxed);
+            if let Some(account) = self.account() {
+                account.set_priority(new, base);
+            }
             (old & !flags, new)
         });
         if new == old {

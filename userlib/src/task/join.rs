@@ -4,6 +4,8 @@
 
 use super::state::{COMPLETE, HANDLE, JOINER};
 use super::{RawTask, Task};
+use crate::carrier::Carrier;
+use crate::ledger::Wait;
 use std::any::{Any, type_name};
 use std::fmt;
 use std::marker::PhantomData;
@@ -108,6 +110,9 @@ impl<T> Future for JoinHandle<T> {
                 return Poll::Ready(Err(JoinError(Some(Box::new(Box::new(Forked))))));
             }
             if self.register(context.waker()) {
+                if let Some(me) = Carrier::current() {
+                    me.note_wait(|| Wait::Join(self.task.0.account()));
+                }
                 return Poll::Pending;
             }
         }

@@ -146,9 +146,19 @@ impl RawTask {
     #[inline]
     pub(crate) fn wake_in(self, section: &Section) {
         // A waker that was parked between these two would keep the task from everyone.
-        if self.header().state.wake() {
-            self.member().schedule(section, self);
+        match self.header().state.wake() & (state::ACTIVE | state::ACCOUNTED) {
+            0 => self.member().schedule(section, self),
+            state::ACCOUNTED => self.schedule_accounted(section),
+            _ => {}
         }
+    }
+
+    #[inline(never)]
+    fn schedule_accounted(self, section: &Section) {
+        if let Some(account) = self.account() {
+            account.wake(section.carrier_of(self.member()));
+        }
+        self.member().schedule(section, self);
     }
 
     pub(crate) fn abort(self) {
@@ -156,10 +166,12 @@ impl RawTask {
         self.wake();
     }
 
-    /// Its turn begins. Returns whether its affinity has changed.
+    /// Its turn begins. Returns `None` for most tasks, and for one that has an account or a new
+    /// affinity, whether it has the latter.
     #[inline]
-    pub(crate) fn begin(self) -> bool {
-        self.header().state.begin() & state::REPINNED != 0
+    pub(crate) fn begin(self) -> Option<bool> {
+        let news = self.header().state.begin() & (state::REPINNED | state::ACCOUNTED);
+        (news != 0).then_some(news & state::REPINNED != 0)
     }
 
     /// Its turn ends. Unless this returns false, it may be woken and freed at once.
@@ -201,8 +213,7 @@ impl RawTask {
             };
             // A joiner of ours is queued from here, where a more urgent one preempts nothing.
             match waker::task_of(joiner) {
-                Some(task) if task.header().state.wake() => task.member().schedule(section, task),
-                Some(_) => {}
+                Some(task) => task.wake_in(section),
                 None => as_task(&|| joiner.wake_by_ref()),
             }
         }

@@ -23,15 +23,17 @@ pub(super) const PINNED: u64 = 1 << 5;
 pub(super) const REPINNED: u64 = 1 << 6;
 /// It has had to run outside its affinity.
 pub(super) const DISPLACED: u64 = 1 << 7;
+/// It has an account in the ledger.
+pub(super) const ACCOUNTED: u64 = 1 << 8;
 
 // Each of the rest keeps its memory.
 
 /// The runtime has not finished with it.
-pub(super) const OWNED: u64 = 1 << 8;
+pub(super) const OWNED: u64 = 1 << 9;
 /// Its `JoinHandle` exists.
-pub(super) const HANDLE: u64 = 1 << 9;
+pub(super) const HANDLE: u64 = 1 << 10;
 /// One waker or `Task`. The count cannot overflow in a machine's lifetime.
-pub(super) const REFERENCE: u64 = 1 << 10;
+pub(super) const REFERENCE: u64 = 1 << 12;
 
 /// Flags, and above them a count of references. It is below `OWNED` only in free memory.
 pub(super) struct State(AtomicU64);
@@ -53,10 +55,10 @@ impl State {
         self.0.fetch_or(flags, AcqRel)
     }
 
-    /// Returns whether the caller must queue the task.
+    /// Returns the earlier word. Unless that is `ACTIVE`, the caller must queue the task.
     #[inline]
-    pub(super) fn wake(&self) -> bool {
-        self.set(ACTIVE | NOTIFIED) & ACTIVE == 0
+    pub(super) fn wake(&self) -> u64 {
+        self.set(ACTIVE | NOTIFIED)
     }
 
     /// A turn begins. Returns the earlier word.
@@ -116,7 +118,7 @@ mod loom_tests {
             let waker = |shared: Arc<(State, loom::sync::atomic::AtomicBool)>| {
                 thread::spawn(move || {
                     shared.1.store(true, Relaxed);
-                    shared.0.wake()
+                    shared.0.wake() & ACTIVE == 0
                 })
             };
             let wakers = [waker(shared.clone()), waker(shared.clone())];

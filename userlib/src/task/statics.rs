@@ -123,7 +123,7 @@ impl<const BYTES: usize> StaticTask<BYTES> {
         }
         let task = RawTask(NonNull::from(self).cast());
         let slot = task.0.cast::<Slot>().as_ptr();
-        // SAFETY: We have taken the room, and the stage fits.
+        // SAFETY: We have taken the room, and the stage fits. The owner is dropped after the extras.
         unsafe {
             slot.write(Slot {
                 header: Header {
@@ -131,7 +131,7 @@ impl<const BYTES: usize> StaticTask<BYTES> {
                     ..header(member, cell::vtable::<B, Self>(), kind, plan.priority, 0)
                 },
                 link: Node::default(),
-                extras: Extras::named(plan.name.take()),
+                extras: Extras::new(member, plan.name.take(), kind, plan.priority),
                 owner: member.share(),
             });
         }

@@ -3,6 +3,7 @@
 //! Periodic work.
 
 use super::{Duration, Instant, later, sleep_until};
+use crate::carrier::Carrier;
 
 /// Ticks now, and then every `period`.
 ///
@@ -60,16 +61,20 @@ impl Interval {
             sleep_until(due).await;
         } else {
             crate::yield_now().await;
-            self.overruns += 1;
+            let mut overruns = 1;
             match self.behavior {
                 MissedTickBehavior::Burst => {}
                 MissedTickBehavior::Delay => start = now,
                 MissedTickBehavior::Skip => {
                     let (late, period) = ((now - due).as_nanos(), self.period.as_nanos());
-                    self.overruns += (late / period) as u64;
+                    overruns += (late / period) as u64;
                     due = now - Duration::from_nanos((late % period) as u64);
                     start = due;
                 }
+            }
+            self.overruns += overruns;
+            if let Some(account) = Carrier::current().and_then(Carrier::account) {
+                account.count_overruns(overruns);
             }
         }
         self.has_ticked = true;

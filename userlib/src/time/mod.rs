@@ -36,7 +36,7 @@ pub(crate) fn calibrate() {
 
 /// `instant` as the module counts time. It is never 0 or `u64::MAX`.
 #[inline]
-fn nanoseconds(instant: Instant) -> u64 {
+pub(crate) fn nanoseconds(instant: Instant) -> u64 {
     let since = instant.saturating_duration_since(*BOOT).as_nanos();
     since.clamp(1, i64::MAX as u128) as u64
 }

@@ -5,6 +5,7 @@
 use super::store::{FIRED, IDLE, PENDING, Timer};
 use super::{Duration, Instant, after, nanoseconds};
 use crate::carrier::{Carrier, Section};
+use crate::ledger::Wait;
 use crate::runtime::{Member, with_member};
 use std::fmt;
 use std::marker::PhantomPinned;
@@ -105,6 +106,9 @@ impl Sleep {
         let section = Section::enter();
         let target = Carrier::target(section.carrier_of(member));
         self.timer.value.target.set(target);
+        if let Some(me) = section.carrier_of(member) {
+            me.note_wait(|| Wait::Timer(self.timer.key.get()));
+        }
         let lane = member.lane_near(section.carrier_of(member));
         self.cpu = lane.cpu;
         if lane

@@ -150,7 +150,7 @@ impl Arbiter {
             policy::start(&self.hints, &shared, key);
         }
         lane.shared.holder.store(seat.id, Relaxed);
-        shared.state.store(VSCHED_CARRIER_HOLDER, Relaxed);
+        self.set_state(&seat, &lane, VSCHED_CARRIER_HOLDER);
         if shared.attention.load(Relaxed) != 0 {
             let stale = VSCHED_ATTN_RECHECK | VSCHED_ATTN_SHARE;
             shared.attention.fetch_and(!stale, Release);

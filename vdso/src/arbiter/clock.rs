@@ -9,6 +9,7 @@ use crate::key::{Key, Target};
 use crate::node::Ptr;
 use crate::policy::{self, Policy};
 use crate::sync::Ordering::*;
+use crate::turn;
 use vsched_uapi::*;
 
 /// The tick's period. It runs only while the baton is held.
@@ -94,7 +95,15 @@ impl Arbiter {
         if let Some(lane) = holder.lane.get() {
             self.refresh(lane, host);
         }
-        if host.is_outsider_running() {
+        let is_outsider_running = host.is_outsider_running();
+        if turn::is_counted(&holder.shared) {
+            let state = match is_outsider_running {
+                true => VSCHED_CARRIER_WAITING,
+                false => VSCHED_CARRIER_HOLDER,
+            };
+            turn::count(&holder.shared, state);
+        }
+        if is_outsider_running {
             // The holder is not to blame for this time, and nobody could use it better.
             count(&self.queue.outside_ticks);
             holder.shared.since.store(crate::arch::cycles(), Relaxed);

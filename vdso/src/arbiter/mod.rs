@@ -35,6 +35,7 @@ use crate::node::Ptr;
 use crate::policy::{self, Policy};
 use crate::ring::Ring;
 use crate::sync::{AtomicU64, Ordering::*};
+use crate::turn;
 use seat::{Claim, List, Owner};
 use vsched_uapi::*;
 
@@ -306,6 +307,7 @@ impl Arbiter {
         if shared.events.load(Relaxed) == 0 || key.preempts(pending) {
             lane.event.set((key, target.carrier()));
             key.store(&shared.event_key);
+            shared.event_time.store(crate::arch::cycles(), Relaxed);
         }
         if event == VSCHED_EVENT_SOURCE && !lane.event.get().0.preempts(key) {
             shared.event_source.store(source, Relaxed);
@@ -382,7 +384,7 @@ impl Arbiter {
                 },
             )
         };
-        seat.shared.state.store(state, Relaxed);
+        self.set_state(&seat, &lane, state);
         if state != VSCHED_CARRIER_WAITING {
             seat.shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Release);
         }
@@ -392,6 +394,14 @@ impl Arbiter {
             self.claims.push(Seat::claim(seat));
         }
         self.link(seat, &lane, list);
+    }
+
+    #[inline]
+    fn set_state(&self, seat: &Seat, lane: &LaneSeat, state: u32) {
+        if turn::is_counted(&seat.shared) {
+            turn::change(&self.queue, &lane.shared, &seat.shared, seat.id, state);
+        }
+        seat.shared.state.store(state, Relaxed);
     }
 
     #[inline]

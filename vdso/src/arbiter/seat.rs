@@ -121,6 +121,7 @@ impl Seat {
             &shared.attention,
             &shared.nests,
             &shared.post,
+            &shared.account,
         ] {
             word.store(0, Relaxed);
         }
