@@ -4,12 +4,13 @@
 
 use super::member::Member;
 use super::pages::Shared;
-use super::source::{Port, Waiter};
+use super::source::Port;
 use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
 use kernel::{prelude::*, sync::rcu};
 use vsched_uapi::*;
 use vsched_vdso::arbiter::Arbiter;
+use vsched_vdso::source::Waiter;
 
 /// The port that a source rings, if any. It changes only under the lock of the domain's directory.
 ///

@@ -8,11 +8,10 @@ use super::member::Member;
 use super::sys::{ACCOUNTED, errno};
 use super::watch::Watch;
 use core::ptr::NonNull;
-use core::sync::atomic::{Ordering::*, fence};
 use kernel::prelude::*;
 use kernel::rbtree::{Entry, RBTree, RBTreeNodeReservation};
 use vsched_uapi::*;
-use vsched_vdso::key::Target;
+use vsched_vdso::source::{self, Waiter};
 
 /// What fires a source. It stops when it is dropped.
 pub(crate) enum Binding {
@@ -71,13 +70,6 @@ impl Port {
     pub(crate) fn fire(self, ready: u32) {
         self.member().fire(self.source, ready);
     }
-}
-
-/// Whose work a source that has fired is, and where.
-#[derive(Clone, Copy)]
-pub(crate) struct Waiter {
-    pub(crate) cpu: u32,
-    pub(crate) target: Target,
 }
 
 impl Member {
@@ -139,28 +131,7 @@ impl Member {
     /// The part of [`Self::fire`] that takes no lock. The event must then be posted to the waiter.
     #[inline]
     pub(crate) fn raise(&self, source: u32, ready: u32, loan: Option<u32>) -> Option<Waiter> {
-        const ARMED: u64 = 1 << VSCHED_INTEREST_ARMED_SHIFT;
-
-        let shared = self.sources.get(source)?;
-        shared.ready.fetch_or(ready, Release);
-        // The member sees the bits, or we see its interest.
-        fence(SeqCst);
-        if ready & !shared.ignored.load(Relaxed) == 0 {
-            return None;
-        }
-        let interest = shared.interest.fetch_and(!ARMED, Relaxed);
-        let target = Target(interest as u32);
-        let target = match loan {
-            // Whoever disarmed it may have posted an event that is being starved.
-            Some(loan) => Target::new(target.priority().min(loan), target.carrier()),
-            None if interest & ARMED != 0 => target,
-            None => return None,
-        };
-        let cpu = (interest >> VSCHED_INTEREST_CPU_SHIFT) as u32 % VSCHED_MAX_CPUS;
-        let lane = self.lane(cpu)?.shared;
-        let word = (source % VSCHED_MAX_SOURCES / 64) as usize;
-        lane.sources[word].fetch_or(1 << (source % 64), Release);
-        lane.source_groups[word / 64].fetch_or(1 << (word % 64), Release);
-        Some(Waiter { cpu, target })
+        let lane = |cpu| Some(self.lane(cpu)?.shared);
+        source::raise(self.sources.get(source)?, source, ready, loan, lane)
     }
 }

@@ -14,7 +14,7 @@ pub struct Error(Box<(ErrorKind, String)>);
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// `vsched.ko` is not loaded.
+    /// `vsched.ko` is not loaded, or a standalone runtime is asked for what only the module can do.
     NoModule,
     /// The process lacks a right.
     PermissionDenied,

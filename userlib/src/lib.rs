@@ -5,7 +5,7 @@
 //! Each process joins a *domain* of the `vsched.ko` kernel module. On each CPU, the most urgent
 //! ready task of any of them runs, and preempts the others at once.
 //!
-//! ```no_run
+//! ```
 //! use vsched::{Builder, Priority};
 //!
 //! vsched::run(async {

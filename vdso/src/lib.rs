@@ -24,6 +24,7 @@ pub mod lock;
 pub mod node;
 pub mod policy;
 pub mod ring;
+pub mod source;
 pub mod sync;
 #[cfg(test)]
 mod tests;

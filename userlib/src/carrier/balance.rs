@@ -93,6 +93,7 @@ impl Carrier {
             let _ = self.pick(None);
         }
         loop {
+            member.host.note_move(self.post.id);
             shared.attention.fetch_and(!VSCHED_ATTN_MOVED, Acquire);
             self.lane
                 .set(NonNull::from(member.lane(shared.cpu.load(Relaxed))));

@@ -82,7 +82,7 @@ impl Crew {
     }
 }
 
-pub(super) fn set_affinity(
+pub(crate) fn set_affinity(
     thread: Option<Pid>,
     cpus: impl IntoIterator<Item = u32>,
 ) -> rustix::io::Result<()> {

@@ -23,11 +23,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use vsched_uapi::*;
 use vsched_vdso::key::{Key, Target};
 
-pub(crate) use crew::{Crew, Post, Role, is_usable};
+pub(crate) use crew::{Crew, Post, Role, is_usable, set_affinity};
 pub(crate) use home::Homes;
 pub(crate) use section::Section;
 pub(crate) use signal::{Chained, install as install_signal};
-pub(crate) use start::set_fifo;
+pub(crate) use start::{set_fifo, thread_error};
 
 thread_local! {
     static CURRENT: Cell<*const Carrier> = const { Cell::new(ptr::null()) };

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `SIGURG`, with which the module parks a carrier that runs without the baton.
+//! `SIGURG`, with which the host parks a carrier that runs without the baton.
 
 use super::Carrier;
+use crate::host::STANDALONE_SIGNAL_CODE;
 use libc::{c_int, c_void, siginfo_t};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::*;
@@ -84,7 +85,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
     let me = Carrier::current().filter(was_signalled);
     // SAFETY: These are the kernel's arguments. Its signal may have merged with another's.
     unsafe {
-        if me.is_none() || (*info).si_code != libc::SI_KERNEL {
+        if me.is_none() || !matches!((*info).si_code, libc::SI_KERNEL | STANDALONE_SIGNAL_CODE) {
             EARLIER.forward(signal, info, context);
         }
     }

@@ -82,7 +82,7 @@ impl Member {
     }
 }
 
-fn thread_error(cause: io::Error) -> Error {
+pub(crate) fn thread_error(cause: io::Error) -> Error {
     let text = format!(
         "cannot start a thread: {cause}; raise RLIMIT_NPROC or pids.max, or use a smaller stack"
     );
@@ -123,8 +123,9 @@ fn live(member: Arc<Member>, role: Role, cpu: u32, birth: Arc<OnceLock<Result<Ar
     if catch_unwind(AssertUnwindSafe(|| me.serve())).is_err() {
         process::abort();
     }
-    me.resign();
+    // First, so that the end of a section does not take it into another hand-off.
     CURRENT.set(ptr::null());
+    me.resign();
 }
 
 impl Carrier {
@@ -167,5 +168,6 @@ impl Carrier {
         Key::NONE.store(&shared.key);
         shared.section.store(0, Relaxed);
         self.member.kick(self.lane(), self.post.id);
+        self.member.host.note_exit(self.post.id);
     }
 }

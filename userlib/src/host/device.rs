@@ -7,7 +7,7 @@ use crate::runtime::fork::Generation;
 use crate::{Error, ErrorKind, Result};
 use rustix::io::Errno;
 use std::fs::File;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsRawFd;
 use std::{io, mem, slice};
 use vsched_uapi::*;
 use vsched_vdso::calls::Calls;
@@ -15,16 +15,16 @@ use vsched_vdso::policy::Policy;
 
 const PATH: &str = "/dev/vsched";
 
-pub(crate) struct Device {
+pub(super) struct Device {
     file: File,
-    /// Where the shared arrays are. They stay mapped until this is dropped.
-    pub(crate) attach: vsched_attach,
+    /// The address and the size of all that the module has mapped.
+    mapping: (u64, u64),
     generation: Generation,
 }
 
 impl Device {
     /// Joins a domain, and returns the calls of the image that this maps.
-    pub(crate) fn join(request: Request<'_>) -> Result<(Self, Calls)> {
+    pub(super) fn join(request: Request<'_>) -> Result<(Self, vsched_attach, Calls)> {
         let file = File::options().read(true).write(true).open(PATH);
         // SAFETY: It holds only integers.
         let mut attach: vsched_attach = unsafe { mem::zeroed() };
@@ -41,88 +41,33 @@ impl Device {
         }
         let device = Self {
             file,
-            attach,
+            mapping: (attach.image, attach.size_mapped),
             generation: Generation::current(),
         };
-        let (start, size) = (device.attach.image, device.attach.image_size);
+        let (start, size) = (attach.image, attach.image_size);
         // SAFETY: The module has mapped its image there, and nothing in this process writes it.
         let calls = unsafe { image::resolve(slice::from_raw_parts(start as _, size as usize)) }?;
-        Ok((device, calls))
+        Ok((device, attach, calls))
     }
 
-    /// What `__vsched_init` takes.
-    pub(crate) fn handle(&self) -> i32 {
+    pub(super) fn handle(&self) -> i32 {
         self.file.as_raw_fd()
     }
 
-    /// Whether this process is a forked child, in which the shared arrays are not mapped.
-    #[inline]
-    pub(crate) fn is_inherited(&self) -> bool {
-        self.generation.has_passed()
-    }
-
-    /// Makes the calling thread a carrier on `cpu`, and returns its id.
-    pub(crate) fn enrol(&self, cpu: u32) -> Result<u32> {
-        // SAFETY: The command takes its argument by value.
-        unsafe { ioctl(&self.file, VSCHED_IOC_ENROL, cpu as usize) }.map_err(|errno| match errno {
-            Errno::MFILE => Error::new(
-                ErrorKind::Limit,
-                format!(
-                    "a process has at most {} threads that run tasks: use coroutines or green threads",
-                    VSCHED_MAX_CARRIERS - 1
-                ),
-            ),
-            Errno::NOTCONN => crate::runtime::shut_down(),
-            _ => Error::os("enrol a carrier", errno),
-        })
-    }
-
-    /// Binds the source `index` to the wake-ups of `file`.
-    pub(crate) fn watch(&self, index: u32, file: BorrowedFd<'_>) -> Result<()> {
-        let argument = (index as usize) << VSCHED_WATCH_SOURCE_SHIFT | file.as_raw_fd() as usize;
-        // SAFETY: The command takes its argument by value.
-        match unsafe { ioctl(&self.file, VSCHED_IOC_WATCH, argument) } {
-            Ok(_) => Ok(()),
-            Err(Errno::PERM) => Err(Error::invalid(
-                "this file cannot be polled, as a regular file cannot: read and write it directly, which holds up no other task",
-            )),
-            Err(Errno::OPNOTSUPP) => Err(Error::invalid(
-                "this file has more than two wait queues: add it to an epoll file, and watch that",
-            )),
-            Err(Errno::NOTCONN) => Err(crate::runtime::shut_down()),
-            Err(errno) => Err(Error::os("watch the file", errno)),
-        }
-    }
-
-    /// Ends what the source `index` is bound to.
-    pub(crate) fn unbind(&self, index: u32) {
-        // SAFETY: The command takes its argument by value. It fails only once we have left.
-        let _ = unsafe { ioctl(&self.file, VSCHED_IOC_UNBIND, index as usize) };
-    }
-
-    /// Makes one of the calls of `vsched.h` that concern sources.
-    ///
     /// # Safety
     ///
     /// `argument` must be what `command` takes.
-    #[allow(dead_code)]
     #[inline]
-    pub(crate) unsafe fn call(&self, command: u32, argument: usize) -> Result<u32, Errno> {
+    pub(super) unsafe fn call(&self, command: u32, argument: usize) -> Result<u32, Errno> {
         // SAFETY: The caller vouches for it.
         unsafe { ioctl(&self.file, command, argument) }
-    }
-
-    /// Leaves the domain. Every hand-off then fails with `ENOTCONN`.
-    pub(crate) fn leave(&self) {
-        // SAFETY: The command has no argument. It fails only if we have left already.
-        let _ = unsafe { ioctl(&self.file, VSCHED_IOC_DETACH, 0) };
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if !self.is_inherited() {
-            let (start, size) = (self.attach.image, self.attach.size_mapped);
+        if !self.generation.has_passed() {
+            let (start, size) = self.mapping;
             // SAFETY: Whatever uses the mapping keeps its member, and so this, alive.
             let _ = unsafe { rustix::mm::munmap(start as _, size as usize) };
         }
@@ -156,7 +101,9 @@ fn open_error(cause: io::Error) -> Error {
     match Errno::from_io_error(&cause) {
         Some(Errno::NOENT | Errno::NODEV | Errno::NXIO) => Error::new(
             ErrorKind::NoModule,
-            format!("{PATH} is missing: load the module with `insmod vsched.ko`"),
+            format!(
+                "{PATH} is missing: load the module with `insmod vsched.ko`, or set VSCHED=standalone to run this process on its own"
+            ),
         ),
         Some(Errno::ACCESS | Errno::PERM) => Error::new(
             ErrorKind::PermissionDenied,

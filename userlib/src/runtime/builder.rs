@@ -24,6 +24,7 @@ use vsched_vdso::cpus::CpuMask;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RuntimeBuilder {
+    is_standalone: bool,
     domain: Option<String>,
     owner: Option<u32>,
     group: Option<u32>,
@@ -41,6 +42,19 @@ pub struct RuntimeBuilder {
 }
 
 impl RuntimeBuilder {
+    /// Runs without the module, in a domain that no other runtime can join. `VSCHED=standalone` in
+    /// the environment does the same.
+    ///
+    /// Tasks keep their order, and preempt one another. What reaches another process fails with
+    /// [`ErrorKind::NoModule`], a task that blocks in a system call is noticed only within a
+    /// millisecond, and preemption may on rare occasions make such a call fail with `EINTR`.
+    pub fn standalone(self) -> Self {
+        Self {
+            is_standalone: true,
+            ..self
+        }
+    }
+
     /// Joins the domain with this name, of up to 63 bytes. Otherwise it is the one that
     /// `VSCHED_DOMAIN` names, or else `default`.
     pub fn domain(self, name: impl Into<String>) -> Self {
@@ -164,6 +178,7 @@ impl RuntimeBuilder {
     /// Joins the domain, and starts a carrier on each CPU.
     pub fn build(self) -> Result<Runtime> {
         let (settings, options) = (self.settings()?, self.options()?);
+        let is_standalone = self.is_standalone || is_standalone_by_default()?;
         let allowed = allowed_cpus()?;
         let cpus = self
             .cpus
@@ -183,11 +198,16 @@ impl RuntimeBuilder {
             .domain
             .or_else(from_environment)
             .unwrap_or_else(|| "default".into());
-        let (host, calls) = Host::join(Request {
+        let request = Request {
             name: &name,
             owner: self.owner.unwrap_or(VSCHED_ANY),
             settings,
-        })?;
+        };
+        let (host, calls) = if is_standalone {
+            Host::standalone(request, cpus, self.fifo_priority)?
+        } else {
+            Host::join(request)?
+        };
         carrier::install_signal();
         crate::time::calibrate();
 
@@ -265,6 +285,16 @@ fn within(
         })
     };
     value.map(Into::into).map(check).transpose()
+}
+
+fn is_standalone_by_default() -> Result<bool> {
+    match env::var_os("VSCHED") {
+        Some(mode) if mode == "standalone" => Ok(true),
+        Some(mode) if mode != "module" && !mode.is_empty() => Err(Error::invalid(format!(
+            "VSCHED is `standalone` or `module`, not {mode:?}"
+        ))),
+        _ => Ok(false),
+    }
 }
 
 /// The CPUs of the calling thread or, since a carrier has only one, of its runtime.

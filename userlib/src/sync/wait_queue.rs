@@ -22,7 +22,7 @@ use std::{fmt, ptr};
 /// A notification that finds no waiter is not kept. To lose none, change the state and then
 /// notify on one side, and use [`wait_until`](Self::wait_until) on the other.
 ///
-/// ```no_run
+/// ```
 /// use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// use vsched::sync::WaitQueue;
 ///

@@ -24,7 +24,7 @@ use vsched_vdso::ring::Ring;
 /// Spawning into it allocates nothing. It is free again once the task has ended and its handles and
 /// wakers are gone. A future that does not fit is refused when the program is built.
 ///
-/// ```no_run
+/// ```
 /// use vsched::{Builder, task::StaticTask};
 ///
 /// static WORKER: StaticTask<256> = StaticTask::new();
