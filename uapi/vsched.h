@@ -169,7 +169,7 @@ struct vsched_lane {
 
 /* vsched_carrier.accepts, beside a single priority */
 #define VSCHED_ACCEPTS_NONE	0x1000
-#define VSCHED_ACCEPTS_ANY	0x1001
+#define VSCHED_ACCEPTS_ANY	0xffffffff
 
 /**
  * struct vsched_carrier - a Linux thread that runs a member's tasks

@@ -123,7 +123,7 @@ calls! {
     }
 
     __vsched_pick = fn pick(lane: &Lane, me: &vsched_carrier, yielded: Option<Ptr<Task>>) -> Picked {
-        lane.pick::<K>(me, yielded).into()
+        lane.pick::<K>(me, yielded)
     }
 
     __vsched_pick_above = fn pick_above(

@@ -24,6 +24,9 @@ pub enum Policy {
     Fair = VSCHED_POLICY_FAIR,
 }
 
+/// The clocks of one CPU, by priority.
+pub(crate) type Clocks = [AtomicU64; VSCHED_PRIORITIES as usize];
+
 /// The stored form of nice 0.
 pub const NICE_BIAS: u8 = 20;
 
@@ -83,7 +86,12 @@ impl Policy {
 /// The next place in the line of `priority`.
 #[inline]
 pub fn ticket(hints: &vsched_hints, priority: u32) -> Key {
-    Key::new(priority, clock(hints, priority).fetch_add(1, Relaxed))
+    take_ticket(clock(hints, priority), priority)
+}
+
+#[inline(always)]
+pub(crate) fn take_ticket(clock: &AtomicU64, priority: u32) -> Key {
+    Key::new(priority, clock.fetch_add(1, Relaxed))
 }
 
 /// Under the fair policy: `key` is the best of its priority, and `carrier` starts to run it.

@@ -72,6 +72,20 @@ impl<K, V> Ring<K, V> {
         }
     }
 
+    /// Takes out `front`, which must be the first node. Returns the new front.
+    #[inline]
+    pub(crate) fn pop(&self, front: Ptr<Node<K, V>>) -> Option<Ptr<Node<K, V>>> {
+        let (next, back) = (follow(&front.next), follow(&front.prev));
+        if next == front {
+            self.0.set(None);
+            return None;
+        }
+        back.next.set(Some(next));
+        next.prev.set(Some(back));
+        self.0.set(Some(next));
+        Some(next)
+    }
+
     /// Takes out `front`, which must be the first node, and adds `node`. Returns the new front.
     #[inline]
     pub(crate) fn cycle(&self, front: Ptr<Node<K, V>>, node: Ptr<Node<K, V>>) -> Ptr<Node<K, V>> {

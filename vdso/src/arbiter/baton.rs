@@ -55,7 +55,8 @@ impl Arbiter {
         self.claim(lane);
         let shared = holder.shared;
         let key = Key::load(&shared.key);
-        let best = self.best().map_or(Key::NONE, |winner| winner.key);
+        let winner = self.best();
+        let best = winner.map_or(Key::NONE, |winner| winner.key);
         let is_outranked = match self.share.floor() {
             Some(floor) => best.priority() < floor,
             None => best.preempts(key) || slice_is_over && best.before(key),
@@ -64,9 +65,11 @@ impl Arbiter {
         let in_section = shared.section.load(Relaxed) != 0;
         let is_shielded = in_section || !is_blocked && shared.guards.load(Relaxed) != 0;
 
-        // In a section it may be taking a less urgent key, on the strength of older news.
-        let has_news =
-            best.before(Key::load(&self.queue.rival)) || lane.shared.events.load(Relaxed) != 0;
+        // In a section it may be taking a less urgent key, on the strength of older news. Its own
+        // lane is never news to it.
+        let is_own = winner.is_some_and(|it| it.for_lane && it.seat.lane.get() == Some(lane));
+        let has_news = !is_own && best.before(Key::load(&self.queue.rival))
+            || lane.shared.events.load(Relaxed) != 0;
         if is_outranked || in_section && has_news {
             shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Release);
         }

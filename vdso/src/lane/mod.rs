@@ -19,7 +19,7 @@ use crate::kernel::Kernel;
 use crate::key::Key;
 use crate::lock::RawLock;
 use crate::node::{Node, Ptr};
-use crate::policy::{NICE_BIAS, Policy};
+use crate::policy::{self, Clocks, NICE_BIAS, Policy};
 use crate::sync::{AtomicU8, AtomicU16, Ordering::Relaxed};
 use core::cell::Cell;
 use core::ptr::NonNull;
@@ -66,10 +66,16 @@ impl Task {
         u32::from(self.value.priority.load(Relaxed)) % VSCHED_PRIORITIES
     }
 
+    /// Its priority if it has no flag, and otherwise a number that is no priority.
+    #[inline]
+    fn raw_priority(&self) -> usize {
+        self.value.priority.load(Relaxed) as i16 as usize
+    }
+
     /// The carrier that it is bound to, or 0.
     #[inline]
     pub fn carrier(&self) -> u32 {
-        self.value.carrier.load(Relaxed).into()
+        self.value.carrier.load(Relaxed) as i16 as u32
     }
 }
 
@@ -78,6 +84,8 @@ impl Task {
 pub struct Lane {
     lock: RawLock,
     policy: Policy,
+    /// Not 0 under [`Policy::Fair`], so that it can be tested along with other words.
+    is_fair: u32,
     handle: i32,
     cpu: u32,
     cpus: u32,
@@ -86,6 +94,7 @@ pub struct Lane {
     shared: Ptr<vsched_lane>,
     queue: Ptr<vsched_queue>,
     hints: Ptr<vsched_hints>,
+    clocks: Ptr<Clocks>,
     all_hints: NonNull<vsched_hints>,
     carriers: NonNull<vsched_carrier>,
     ready: Ready,
@@ -118,12 +127,14 @@ impl Lane {
         // and stay untouched so that an unused priority costs no memory.
         unsafe {
             (*lane).policy = Policy::from_raw(attach.settings.policy).unwrap_or_default();
+            (*lane).is_fair = ((*lane).policy == Policy::Fair).into();
             (*lane).handle = handle;
             (*lane).cpu = cpu;
             (*lane).cpus = attach.cpus;
             (*lane).shared = Ptr::new(element(attach.lanes, cpu));
             (*lane).queue = Ptr::new(element(attach.queues, cpu));
             (*lane).hints = Ptr::new(element(attach.hints, cpu));
+            (*lane).clocks = Ptr::new(NonNull::from(&(*lane).hints.clocks));
             (*lane).all_hints = element(attach.hints, 0);
             (*lane).carriers = element(attach.carriers, 0);
             (*lane).ready.init((*lane).shared);
@@ -155,6 +166,16 @@ impl Lane {
         let index = (id % VSCHED_MAX_CARRIERS) as usize;
         // SAFETY: The array has `VSCHED_MAX_CARRIERS` elements, and outlives the lane.
         unsafe { self.carriers.add(index).as_ref() }
+    }
+
+    /// The next place in the line of `priority`, which must be one.
+    #[inline(always)]
+    fn ticket(&self, priority: usize) -> Key {
+        // SAFETY: The callers pass a task's priority, or that of a ring that has tasks.
+        policy::take_ticket(
+            unsafe { self.clocks.get_unchecked(priority) },
+            priority as u32,
+        )
     }
 
     #[inline]

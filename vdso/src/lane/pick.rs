@@ -3,6 +3,7 @@
 //! What a carrier runs next.
 
 use super::{Lane, Task, is_available};
+use crate::calls::Picked;
 use crate::kernel::Kernel;
 use crate::key::Key;
 use crate::node::Ptr;
@@ -30,15 +31,15 @@ enum Step {
     Lent(u32),
 }
 
-#[inline]
+#[inline(always)]
 fn accepts(me: &vsched_carrier, task: &Task) -> bool {
-    match task.carrier() {
-        0 => {
-            let accepts = me.accepts.load(Relaxed);
-            accepts == VSCHED_ACCEPTS_ANY || accepts == task.value.priority.load(Relaxed).into()
-        }
-        carrier => carrier == me.id.load(Relaxed),
+    // Ids and priorities are small, and RISC-V loads an atomic signed.
+    let bound = i32::from(task.value.carrier.load(Relaxed) as i16);
+    if bound != 0 {
+        return bound == me.id.load(Relaxed) as i32;
     }
+    let accepts = me.accepts.load(Relaxed) as i32;
+    accepts < 0 || accepts == task.raw_priority() as i32
 }
 
 #[cold]
@@ -49,56 +50,58 @@ fn misplaced(me: &vsched_carrier, task: Ptr<Task>) -> Pick {
 
 impl Lane {
     /// Queues `yielded`, and says what `me` is to do.
-    #[inline]
-    pub fn pick<K: Kernel>(&self, me: &vsched_carrier, yielded: Option<Ptr<Task>>) -> Pick {
-        match yielded {
-            Some(task) => self.pick_after_yield::<K>(me, task),
-            None => self.pick_next::<K>(me),
-        }
-    }
-
-    /// Whether `me` holds the baton and the arbiter has no news for it.
-    #[inline]
-    fn is_quiet(&self, me: &vsched_carrier) -> bool {
-        me.attention.load(Relaxed) | self.shared.events.load(Relaxed) == 0
-    }
-
-    #[inline]
-    fn is_due(&self, me: &vsched_carrier, task: &Task) -> bool {
-        accepts(me, task) && !Key::load(&self.queue.rival).before(task.key.get())
-    }
-
-    /// The common yield, to an equal of the same member. It calls nothing, so it saves no registers.
-    #[inline]
-    fn pick_after_yield<K: Kernel>(&self, me: &vsched_carrier, task: Ptr<Task>) -> Pick {
-        if self.policy != Policy::Fair && self.is_quiet(me) && self.lock.try_lock() {
-            let priority = task.priority();
-            let next = self.ready.best_in_turn(priority);
-            let next = next.filter(|next| self.is_due(me, next));
-            if let Some(next) = next {
-                task.key.set(policy::ticket(&self.hints, priority));
-                self.ready.cycle(next, task);
-                self.run(me, next);
+    #[inline(always)]
+    pub fn pick<K: Kernel>(&self, me: &vsched_carrier, yielded: Option<Ptr<Task>>) -> Picked {
+        // The common cases call nothing, and so save no registers.
+        let news = me.attention.load(Relaxed) | self.shared.events.load(Relaxed);
+        if news | self.is_fair == 0 && self.lock.try_lock() {
+            if let Some(task) = yielded {
+                let next = self.ready.best_in_turn(task.raw_priority());
+                if let Some(next) = next.filter(|next| self.is_due(me, next)) {
+                    task.key.set(self.ticket(self.ready.first()));
+                    self.ready.cycle(next, task);
+                    return self.leave_with::<K>(me, next);
+                }
+            } else if self.ready.is_in_turn() {
+                match self.ready.front() {
+                    Some(next) if self.is_due(me, &next) => {
+                        self.ready.pop(next);
+                        next.key.get().store(&self.hints.running);
+                        return self.leave_with::<K>(me, next);
+                    }
+                    Some(next) if self.is_in_the_way(me, &next) => {}
+                    _ => {
+                        let pick = self.stand_down(me, Key::NONE);
+                        self.lock.unlock::<K>();
+                        return pick.into();
+                    }
+                }
             }
             self.lock.unlock::<K>();
-            if let Some(next) = next {
-                return Pick::Task(next);
-            }
         }
-        self.pick_above::<K>(me, Some(task), Key::NONE)
+        self.pick_slowly::<K>(me, yielded)
     }
 
-    #[inline]
-    fn pick_next<K: Kernel>(&self, me: &vsched_carrier) -> Pick {
-        if !self.is_quiet(me) {
-            return self.pick_above::<K>(me, None, Key::NONE);
-        }
-        let pick = self.locked::<K, _>(|| match self.ready.best() {
-            Some(task) if self.is_due(me, &task) => Some(self.take(me, task)),
-            Some(task) if self.is_in_the_way(me, &task) => None,
-            _ => Some(self.stand_down(me, Key::NONE)),
-        });
-        pick.unwrap_or_else(|| self.pick_above::<K>(me, None, Key::NONE))
+    #[inline(always)]
+    fn leave_with<K: Kernel>(&self, me: &vsched_carrier, task: Ptr<Task>) -> Picked {
+        self.run(me, task);
+        self.lock.unlock::<K>();
+        Pick::Task(task).into()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn pick_slowly<K: Kernel>(&self, me: &vsched_carrier, yielded: Option<Ptr<Task>>) -> Picked {
+        self.pick_above::<K>(me, yielded, Key::NONE).into()
+    }
+
+    /// Whether `me` is to run `task`, the front of the first ring.
+    #[inline(always)]
+    fn is_due(&self, me: &vsched_carrier, task: &Task) -> bool {
+        let rival = Key::load(&self.queue.rival);
+        let is_ahead =
+            rival.priority() as usize > self.ready.first() || !rival.before(task.key.get());
+        is_ahead && accepts(me, task)
     }
 
     /// [`Self::pick`] in full, among the tasks that preempt `below`.

@@ -67,11 +67,63 @@ impl Ready {
         }
     }
 
-    /// The best task if it has `priority`, and [`Self::cycle`] can take it.
+    /// The most urgent priority whose ring has tasks, or `VSCHED_PRIORITIES`.
     #[inline]
-    pub(super) fn best_in_turn(&self, priority: u32) -> Option<Ptr<Task>> {
-        let in_turn = self.first.get() == priority as usize && self.out_of_turn.top().is_none();
-        self.first_ring().front().filter(|_| in_turn)
+    pub(super) fn first(&self) -> usize {
+        self.first.get()
+    }
+
+    /// Whether the best task is [`Self::front`].
+    #[inline]
+    pub(super) fn is_in_turn(&self) -> bool {
+        self.out_of_turn.top().is_none()
+    }
+
+    #[inline]
+    pub(super) fn front(&self) -> Option<Ptr<Task>> {
+        self.first_ring().front()
+    }
+
+    /// The best task if it has `priority`, and [`Self::cycle`] can take it.
+    #[inline(always)]
+    pub(super) fn best_in_turn(&self, priority: usize) -> Option<Ptr<Task>> {
+        (self.first() == priority && self.is_in_turn()).then(|| self.front())?
+    }
+
+    /// Takes `front`, which is the best task, and publishes the next. The caller sets its place.
+    #[inline(always)]
+    pub(super) fn pop(&self, front: Ptr<Task>) {
+        let next = self.first_ring().pop(front).or_else(|| {
+            self.vacate(self.first() as u32);
+            self.front()
+        });
+        match next {
+            Some(next) => self.publish_task(next),
+            None => Key::NONE.store(&self.shared.key),
+        }
+    }
+
+    /// Queues `task`, whose key is the latest of `priority`. Returns whether it has equals.
+    #[inline(always)]
+    pub(super) fn append(&self, task: Ptr<Task>, priority: u32) -> bool {
+        task.value.place.store(IN_RING, Relaxed);
+        let ring = self.ring(priority);
+        let has_equals = ring.front().is_some();
+        ring.push_back(task);
+        if !has_equals {
+            Levels(&self.shared).insert(priority);
+            self.first.set(self.first.get().min(priority as usize));
+        }
+        has_equals
+    }
+
+    /// The ring of `priority` has become empty.
+    #[inline(always)]
+    fn vacate(&self, priority: u32) {
+        let levels = Levels(&self.shared);
+        levels.remove(priority);
+        self.first
+            .set(levels.first().unwrap_or(VSCHED_PRIORITIES) as usize);
     }
 
     /// Takes `best`, which [`Self::best_in_turn`] gave, and queues `last` behind its equals.
@@ -86,17 +138,10 @@ impl Ready {
     pub(super) fn insert(&self, task: Ptr<Task>) {
         let key = task.key.get();
         let priority = key.priority() % VSCHED_PRIORITIES;
-        let ring = self.ring(priority);
-        match ring.back() {
-            Some(back) if key.lead(back.key.get()) < 0 => return self.insert_out_of_turn(task),
-            Some(_) => {}
-            None => {
-                Levels(&self.shared).insert(priority);
-                self.first.set(self.first.get().min(priority as usize));
-            }
+        match self.ring(priority).back() {
+            Some(back) if key.lead(back.key.get()) < 0 => self.insert_out_of_turn(task),
+            _ => drop(self.append(task, priority)),
         }
-        ring.push_back(task);
-        task.value.place.store(IN_RING, Relaxed);
     }
 
     #[cold]
@@ -123,10 +168,7 @@ impl Ready {
         let ring = self.ring(priority);
         ring.remove(task);
         if ring.front().is_none() {
-            let levels = Levels(&self.shared);
-            levels.remove(priority);
-            self.first
-                .set(levels.first().unwrap_or(VSCHED_PRIORITIES) as usize);
+            self.vacate(priority);
         }
     }
 

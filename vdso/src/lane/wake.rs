@@ -12,17 +12,40 @@ use vsched_uapi::*;
 
 impl Lane {
     /// Queues `task`, which must be in no queue. `event` is the key of the event that woke it.
-    #[inline]
+    #[inline(always)]
     pub fn wake<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>, event: Key) {
-        let ahead = self.locked::<K, _>(|| {
-            let key = self.enqueue(task, event);
-            let is_best = key.before(Key::load(&self.shared.key));
-            is_best.then(|| self.ready.publish_task(task)).map(|()| key)
-        });
-        // Behind the lane's best task, it changes nothing that the arbiter knows.
-        if let Some(key) = ahead {
-            self.announce::<K>(me, key);
+        // The common case calls nothing, and so saves no registers.
+        let is_plain = event == Key::NONE && self.is_fair == 0;
+        if !is_plain || task.value.cpu.load(Relaxed) != self.cpu as u8 || !self.lock.try_lock() {
+            return self.wake_slowly::<K>(me, task, event);
         }
+        let priority = task.priority();
+        task.key.set(self.ticket(priority as usize));
+        if self.ready.append(task, priority) {
+            self.lock.unlock::<K>();
+        } else {
+            self.unlock_and_announce::<K>(me, task);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wake_slowly<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>, event: Key) {
+        self.lock.lock::<K>();
+        self.enqueue(task, event);
+        self.unlock_and_announce::<K>(me, task);
+    }
+
+    #[inline(always)]
+    fn unlock_and_announce<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>) {
+        let key = task.key.get();
+        // Behind the lane's best task, it changes nothing that the arbiter knows.
+        if !key.before(Key::load(&self.shared.key)) {
+            return self.lock.unlock::<K>();
+        }
+        self.ready.publish_task(task);
+        self.lock.unlock::<K>();
+        self.announce::<K>(me, key);
     }
 
     /// Gives `task` its key and queues it. The lock must be held.

@@ -142,7 +142,7 @@ fn a_task_whose_carrier_has_moved_is_misplaced() {
     it.park_another(50).shared.cpu.store(1, Relaxed);
     let bound = it.wake(Some(it.me), 20, 2);
     assert!(matches!(
-        it.member.lanes[0].pick::<Notes>(&it.me.shared, None),
+        it.member.lanes[0].pick::<Notes>(&it.me.shared, None).into(),
         Pick::Misplaced
     ));
     assert_eq!(
@@ -165,7 +165,7 @@ fn events_are_taken_in_their_turn() {
     it.cpu.kick(&it.member);
     assert!(it.pick() == Some(first));
     assert!(matches!(
-        it.member.lanes[0].pick::<Notes>(&it.me.shared, None),
+        it.member.lanes[0].pick::<Notes>(&it.me.shared, None).into(),
         Pick::Events
     ));
 }

@@ -290,7 +290,7 @@ impl Kernel for Notes {
 
 /// The task that `seat` is to run, or `None` if it is to hand off.
 pub(super) fn pick(lane: &Lane, seat: &Seat, yielded: Option<Ptr<Task>>) -> Option<Ptr<Task>> {
-    match lane.pick::<Notes>(&seat.shared, yielded) {
+    match lane.pick::<Notes>(&seat.shared, yielded).into() {
         Pick::Task(task) => Some(task),
         Pick::HandOff => None,
         Pick::Events | Pick::Misplaced => panic!("neither a task nor a hand-off"),
