@@ -35,7 +35,9 @@ impl Carrier {
     /// Takes work that would run at once here and waits elsewhere. Returns whether there was any.
     pub(super) fn steal(&self) -> bool {
         let (here, shared) = (self.lane(), self.shared());
-        if shared.attention.load(Relaxed) & VSCHED_ATTN_RECHECK != 0 {
+        let can_run = shared.accepts.load(Relaxed) == VSCHED_ACCEPTS_ANY
+            || here.shared().spares.load(Relaxed) != 0;
+        if !can_run || shared.attention.load(Relaxed) & VSCHED_ATTN_RECHECK != 0 {
             return false;
         }
         let best = self.best_here();

@@ -49,6 +49,8 @@ pub(crate) struct Post {
     pub(super) cpu: AtomicU32,
     /// The tasks that live on it and have not ended.
     pub(super) residents: AtomicUsize,
+    /// Whether a coroutine keeps it while that waits mid-call. It then counts against no limit.
+    pub(super) is_kept: AtomicBool,
     /// Whether it is parked with a task that may run on any CPU.
     pub(super) may_roam: AtomicBool,
     /// Whether it has got as far as its first hand-off.
@@ -72,8 +74,6 @@ impl Post {
 #[derive(Default)]
 pub(crate) struct Crew {
     pub(super) posts: BTreeMap<u32, Arc<Post>>,
-    /// The general carriers, less those that a task keeps while it waits mid-call.
-    pub(super) generals: u32,
 }
 
 impl Crew {
@@ -116,20 +116,15 @@ impl Member {
         has_moved
     }
 
-    pub(super) fn count_general(&self, carrier: &Carrier, change: i32) {
-        if carrier.post.role == Role::General {
-            let mut crew = self.crew.lock();
-            crew.generals = crew.generals.wrapping_add_signed(change);
-        }
-    }
-
-    /// Starts a general carrier on `lane`, unless the member has as many as it may.
+    /// Starts a general carrier on `lane`, unless that has as many as it may.
     pub(crate) fn add_spare(&self, lane: &Lane) -> Result<()> {
-        let limit = self
-            .options
-            .max_carriers
-            .max(self.open_cpus().iter().count() as u32 + 1);
-        if self.crew.lock().generals < limit {
+        let counts = |post: &&Arc<Post>| {
+            post.role == Role::General
+                && post.cpu.load(Relaxed) == lane.cpu
+                && !post.is_kept.load(Relaxed)
+        };
+        let generals = self.crew.lock().posts.values().filter(counts).count();
+        if generals < self.options.max_carriers as usize {
             self.start_carrier(Role::General, lane, None, None)?;
         }
         Ok(())

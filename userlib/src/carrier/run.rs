@@ -269,7 +269,7 @@ impl<'a> Binding<'a> {
     fn new(me: &'a Carrier, task: RawTask) -> Self {
         task.bind(me.id());
         me.shared().accepts.store(VSCHED_ACCEPTS_NONE, Relaxed);
-        me.member.count_general(me, -1);
+        me.post.is_kept.store(true, Relaxed);
         let binding = Self {
             me,
             task,
@@ -291,7 +291,7 @@ impl Drop for Binding<'_> {
         let has_blocked = me.suspensions.get() != self.suspensions;
         me.requeue
             .set(if has_blocked { BLOCKED } else { self.requeue });
-        me.member.count_general(me, 1);
+        me.post.is_kept.store(false, Relaxed);
         me.shared().accepts.store(me.post.role.accepts(), Relaxed);
         self.task.bind(0);
         if has_blocked {

@@ -137,15 +137,14 @@ impl Carrier {
             thread: rustix::thread::gettid(),
             cpu: AtomicU32::new(cpu),
             residents: AtomicUsize::new(1),
+            is_kept: AtomicBool::new(false),
             may_roam: AtomicBool::new(false),
             has_rested: AtomicBool::new(false),
         });
         let shared = member.seat(id);
         shared.accepts.store(role.accepts(), Relaxed);
         shared.nests.store(role.nests().into(), Relaxed);
-        let mut crew = member.crew.lock();
-        crew.posts.insert(id, post.clone());
-        crew.generals += u32::from(role == Role::General);
+        member.crew.lock().posts.insert(id, post.clone());
         Ok(Self {
             shared: shared.into(),
             lane: Cell::new(member.lane(cpu).into()),
@@ -160,7 +159,6 @@ impl Carrier {
 
     /// Gives up its place, so that nobody waits while Linux ends the thread.
     fn resign(&self) {
-        self.member.count_general(self, -1);
         self.member.crew.lock().posts.remove(&self.post.id);
         self.post.mark_resting();
         let shared = self.shared();
