@@ -26,6 +26,14 @@ pub enum ErrorKind {
     Limit,
     /// The runtime has shut down, or belongs to the parent of this forked process.
     ShutDown,
+    /// Another end holds that name in the domain.
+    NameInUse,
+    /// The other end has been dropped, or its process has died.
+    PeerGone,
+    /// The other end has written what no correct one would.
+    Corrupt,
+    /// A server dropped the request, or a published task ended without an exit code.
+    Unanswered,
     /// Linux refused for another reason.
     Os,
 }
@@ -74,6 +82,9 @@ impl From<Error> for io::Error {
             ErrorKind::PermissionDenied => io::ErrorKind::PermissionDenied,
             ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
             ErrorKind::Limit => io::ErrorKind::QuotaExceeded,
+            ErrorKind::NameInUse => io::ErrorKind::AddrInUse,
+            ErrorKind::PeerGone => io::ErrorKind::BrokenPipe,
+            ErrorKind::Corrupt => io::ErrorKind::InvalidData,
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)

@@ -34,6 +34,7 @@
 pub mod green;
 pub mod io;
 pub mod irq;
+pub mod ipc;
 pub mod nested;
 pub mod net;
 pub mod sync;

@@ -3,7 +3,8 @@
 //! Things in the kernel that wake tasks: watched files, links and probes.
 //!
 //! Nobody consumes a source's news, since several tasks may wait for it. A task notes the
-//! [`Epoch`], tries its operation, and then waits for news since that epoch.
+//! [`Epoch`], tries its operation, and then waits for news since that epoch. Or else a source has
+//! one [`Watcher`], which hears all its news whether or not a task waits.
 
 use crate::carrier::{Carrier, Section};
 use crate::ledger::Wait;
@@ -17,14 +18,46 @@ use std::sync::atomic::{AtomicU64, Ordering::*, fence};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use vsched_uapi::*;
-use vsched_vdso::key::Target;
+use vsched_vdso::key::{Key, Target};
 
 const BITS: usize = VSCHED_READY_GONE.ilog2() as usize + 1;
 const GROUP: usize = 32;
+const ARMED: u64 = 1 << VSCHED_INTEREST_ARMED_SHIFT;
 
 /// A point in a source's history. The default is before all of it.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) struct Epoch(pub(crate) u64);
+
+/// Whose work a source is, and on which CPU.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) struct Place(u64);
+
+impl Place {
+    /// That of the calling code, were it to wait now.
+    #[inline]
+    pub(crate) fn here(member: &Member) -> Self {
+        let me = Carrier::of(member);
+        let cpu = u64::from(member.lane_near(me).cpu);
+        Self(ARMED | cpu << VSCHED_INTEREST_CPU_SHIFT | u64::from(Carrier::target(me).0))
+    }
+
+    #[inline]
+    pub(crate) fn cpu(self) -> u32 {
+        (self.0 >> VSCHED_INTEREST_CPU_SHIFT) as u32 % VSCHED_MAX_CPUS
+    }
+
+    #[inline]
+    pub(crate) fn priority(self) -> u32 {
+        Target(self.0 as u32).priority()
+    }
+}
+
+/// Hears a source's news.
+pub(crate) trait Watcher: Send + Sync {
+    /// Runs under the source's lock, and returns whom to wake. `news` may be 0. `priority` is that
+    /// of the event which brought it, or more urgent; without an event it is `VSCHED_PRIORITIES`.
+    fn notice(&self, section: &Section, news: u32, priority: u32) -> Option<Waker>;
+}
 
 struct Waiter {
     waker: Waker,
@@ -39,6 +72,7 @@ struct State {
     /// When each bit was last seen.
     seen: [Epoch; BITS],
     waiters: Vec<Waiter>,
+    watcher: Option<Arc<dyn Watcher>>,
 }
 
 #[derive(Default)]
@@ -93,9 +127,7 @@ impl State {
             Relaxed,
         );
         let place = u64::from(best.cpu) << VSCHED_INTEREST_CPU_SHIFT | u64::from(best.target.0);
-        shared
-            .interest
-            .store(1 << VSCHED_INTEREST_ARMED_SHIFT | place, Release);
+        shared.interest.store(ARMED | place, Release);
         // We see the module's bits, or it sees our interest.
         fence(SeqCst);
     }
@@ -114,8 +146,26 @@ impl State {
 impl Slot {
     /// Records the source's news, and wakes those who wait for it or for any of `also`.
     #[inline]
-    fn harvest(&self, section: &Section, shared: &vsched_source, mut also: u32) {
+    fn harvest(&self, section: &Section, shared: &vsched_source, also: u32) {
+        self.harvest_event(section, shared, also, VSCHED_PRIORITIES);
+    }
+
+    /// The same, for an event of `priority`.
+    #[inline]
+    fn harvest_event(
+        &self,
+        section: &Section,
+        shared: &vsched_source,
+        mut also: u32,
+        priority: u32,
+    ) {
         let mut due = self.state.within(section, |state| {
+            if let Some(watcher) = &state.watcher {
+                // We see the module's bits, or it sees our interest.
+                shared.interest.fetch_or(ARMED, SeqCst);
+                let news = shared.ready.swap(0, SeqCst);
+                return Some((watcher.notice(section, news, priority)?, false));
+            }
             loop {
                 let news = shared.ready.swap(0, Acquire);
                 if news != 0 {
@@ -283,6 +333,35 @@ impl Source {
     }
 }
 
+/// For a source with a watcher.
+impl Source {
+    /// Gives all further news to `watcher`, and returns what has come before. [`Self::aim`] must follow.
+    pub(crate) fn watch(&self, watcher: Arc<dyn Watcher>) -> u32 {
+        let mut state = self.slot().state.lock();
+        state.watcher = Some(watcher);
+        self.member.source(self.index).ignored.store(0, Relaxed);
+        let seen = (0..BITS).filter(|&bit| state.seen[bit] != Epoch::default());
+        seen.fold(0, |all, bit| all | 1 << bit)
+    }
+
+    /// Has its events posted to `place` from now on.
+    pub(crate) fn aim(&self, place: Place) {
+        let shared = self.member.source(self.index);
+        shared.interest.store(place.0, Release);
+        fence(SeqCst);
+        // The event for these bits may be starved, or in a lane that has closed.
+        if self.unheard() != 0 {
+            self.slot().harvest(&Section::enter(), shared, 0);
+        }
+    }
+
+    /// The news that its watcher has yet to hear.
+    #[inline]
+    pub(crate) fn unheard(&self) -> u32 {
+        self.member.source(self.index).ready.load(Acquire)
+    }
+}
+
 impl Drop for Source {
     fn drop(&mut self) {
         let member = self.member();
@@ -301,11 +380,12 @@ impl Drop for Source {
 
 /// Wakes the tasks whose sources have fired on `lane`, the most urgent first.
 pub(crate) fn drain(section: &Section, member: &Member, lane: &Lane) {
+    let priority = Key::load(&lane.shared().event_key).priority();
     let harvest = |index: u32| {
         member
             .sources
             .slot(index)
-            .inspect(|slot| slot.harvest(section, member.source(index), 0));
+            .inspect(|slot| slot.harvest_event(section, member.source(index), 0, priority));
     };
     let take = |word: &AtomicU64| {
         if word.load(Relaxed) == 0 {
@@ -327,15 +407,24 @@ pub(crate) fn drain(section: &Section, member: &Member, lane: &Lane) {
     }
 }
 
+/// Hears the sources that have fired at `place`, though their event is not yet due.
+#[inline]
+pub(crate) fn catch_up(member: &Member, place: Place) {
+    let lane = member.lane(place.cpu());
+    if lane.shared().events.load(Acquire) & VSCHED_EVENT_SOURCE != 0 {
+        drain(&Section::enter(), member, lane);
+    }
+}
+
 /// Wakes every waiter, because a lane has closed or the member has left.
 #[cold]
 pub(crate) fn wake_all(section: &Section, member: &Member) {
     let last = member.sources.free.lock().1;
     for index in 1..=last {
-        let waited = member
-            .sources
-            .slot(index)
-            .filter(|slot| !slot.state.lock().waiters.is_empty());
+        let waited = member.sources.slot(index).filter(|slot| {
+            let state = slot.state.lock();
+            state.watcher.is_some() || !state.waiters.is_empty()
+        });
         waited.inspect(|slot| slot.harvest(section, member.source(index), u32::MAX));
     }
 }
