@@ -33,10 +33,11 @@
 
 pub mod green;
 pub mod io;
-pub mod irq;
 pub mod ipc;
+pub mod irq;
 pub mod nested;
 pub mod net;
+pub mod probe;
 pub mod sync;
 pub mod task;
 pub mod thread;

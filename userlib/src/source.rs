@@ -355,6 +355,18 @@ impl Source {
         }
     }
 
+    /// The caller has left its waker with the watcher. Wakes it if `place` has lost its carriers.
+    #[inline]
+    pub(crate) fn note_wait(&self, place: Place, context: &Context<'_>) {
+        let member = self.member();
+        if let Some(me) = Carrier::of(member) {
+            me.note_wait(|| Wait::Source(self.index, VSCHED_READY_BELL));
+        }
+        if !member.lane(place.cpu()).is_open() || member.check_running().is_err() {
+            context.waker().wake_by_ref();
+        }
+    }
+
     /// The news that its watcher has yet to hear.
     #[inline]
     pub(crate) fn unheard(&self) -> u32 {

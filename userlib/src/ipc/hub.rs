@@ -3,7 +3,7 @@
 //! The end that binds a name, and its links.
 
 use super::board::{Board, NO_LOAN, News, Token};
-use super::link::{Link, Protocol, recheck_place};
+use super::link::{Link, Protocol};
 use crate::carrier::Section;
 use crate::runtime::Member;
 use crate::source::{self, Place, Source, Watcher};
@@ -91,7 +91,7 @@ impl Hub {
                         return Poll::Pending;
                     };
                     if self.board.register(context.waker()) {
-                        recheck_place(self.member(), place, context);
+                        self.listener.note_wait(place, context);
                         return Poll::Pending;
                     }
                 }

@@ -83,6 +83,7 @@ impl Protocol {
         };
         let command = capacity.map_or(VSCHED_IOC_CONNECT, |_| VSCHED_IOC_LISTEN);
         with_member(|member| {
+            member.host.require_module("vsched::ipc")?;
             Source::bind(member, |index| {
                 request.source = index;
                 // SAFETY: Both commands read one `vsched_link`.
@@ -379,7 +380,7 @@ impl Link {
     #[inline]
     pub(super) fn register(&self, context: &Context<'_>) {
         self.line.board.register(context.waker());
-        recheck_place(self.member(), self.place, context);
+        self.source.note_wait(self.place, context);
     }
 
     /// At the listening end: puts it in its board's queue.
@@ -502,13 +503,5 @@ impl Drop for Link {
                 .has_closed
                 .store(1, Release);
         }
-    }
-}
-
-/// After a waker is registered: wakes it if `place` has just lost its carriers.
-#[inline]
-pub(super) fn recheck_place(member: &Member, place: Place, context: &Context<'_>) {
-    if !member.lane(place.cpu()).is_open() || member.check_running().is_err() {
-        context.waker().wake_by_ref();
     }
 }
