@@ -29,8 +29,13 @@
 //! Each gives a [`JoinHandle`], which any other can `.await` or `join`. A [`Builder`] sets a task's
 //! name, priority and CPUs, and a [`RuntimeBuilder`] picks the domain and its policy.
 //!
+//! Without the module, one process can still run [standalone](RuntimeBuilder::standalone).
+//!
 //! The runtime takes `SIGURG`, and passes those that are not its own to any earlier handler.
 
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod entry;
 pub mod green;
 pub mod io;
 pub mod ipc;
@@ -59,3 +64,35 @@ pub use priority::Priority;
 pub use runtime::{EnterGuard, Handle, Runtime, RuntimeBuilder, ShutdownError, Stats, run};
 pub use task::{Builder, JoinError, JoinHandle, block_on, spawn, spawn_blocking, yield_now};
 pub use vsched_vdso::policy::Policy;
+
+/// Runs an `async fn main` on a new runtime.
+///
+/// The function runs as a [thread](mod@thread) named `main`, so neither its future nor its error need be
+/// `Send`. [`spawn`] what switches often: only coroutines do that with no system call. If the
+/// runtime cannot start, the program prints why and exits with 1.
+///
+/// Each argument calls the [`RuntimeBuilder`] method of its name.
+///
+/// ```
+/// #[vsched::main(domain = "robot", policy = vsched::Policy::Fifo)]
+/// async fn main() -> Result<(), Box<dyn std::error::Error>> {
+///     assert_eq!(vsched::spawn(async { 1 + 1 }).await?, 2);
+///     Ok(())
+/// }
+/// ```
+#[cfg(feature = "macros")]
+pub use vsched_macros::main;
+
+/// Runs an `async fn` as a test, on a runtime of its own.
+///
+/// It is [`main`](macro@main) with a new domain and one CPU, unless the arguments name others. Where
+/// there is no module, add `standalone` or set `VSCHED=standalone`.
+///
+/// ```
+/// #[vsched::test(standalone)]
+/// async fn adds() {
+///     assert_eq!(vsched::spawn(async { 1 + 1 }).await.unwrap(), 2);
+/// }
+/// ```
+#[cfg(feature = "macros")]
+pub use vsched_macros::test;

@@ -34,6 +34,16 @@ pub fn run<F: Future<Output: Send + 'static> + Send>(future: F) -> Result<F::Out
     Ok(Runtime::new()?.run(future))
 }
 
+/// What the main task returned. Its panic goes on in the caller.
+#[track_caller]
+pub(crate) fn main_output<T>(result: Result<T, JoinError>) -> T {
+    match result.map_err(JoinError::try_into_panic) {
+        Ok(output) => output,
+        Err(Ok(payload)) => resume_unwind(payload),
+        Err(Err(error)) => panic!("the main task has no result: {error}"),
+    }
+}
+
 /// This process's membership of a domain, and the threads that run its tasks.
 ///
 /// Dropping it aborts its tasks, and waits until they have ended or a second passes in which none
@@ -86,11 +96,7 @@ impl Runtime {
         let guard = AbortOnUnwind;
         let result = block_thread_on(pin!(task));
         mem::forget(guard);
-        match result.map_err(JoinError::try_into_panic) {
-            Ok(output) => output,
-            Err(Ok(payload)) => resume_unwind(payload),
-            Err(Err(error)) => panic!("the main task has no result: {error}"),
-        }
+        main_output(result)
     }
 
     /// See [`Handle::spawn`].
