@@ -10,6 +10,8 @@ make lint                   rustfmt, clippy, rustdoc and shellcheck
 make host-test              the unit, property and loom tests
 make bare-metal             boot the core with no Linux, and check the order of its tasks
 make kselftest              the kselftests, on 1 and 4 CPUs; TESTS= and CASE= pick some
+make torture                the foreign suite, then the kselftests in full on a debug kernel
+make foreign                Linux's selftests and stress-ng, with vsched and without
 make bench [ROWS=..]        the benchmarks beside their peers
 make module                 only vsched.ko, for the guest
 make KDIR=DIR               only vsched.ko, for your kernel, as build/kmod/vsched.ko
@@ -26,7 +28,7 @@ endef
 
 .DEFAULT_GOAL := $(if $(KDIR),module,help)
 .PHONY: help run shell test lint host-test exports bare-metal kselftest compat bench module clean
-.PHONY: script-test metadata install uninstall deb install-test
+.PHONY: script-test metadata install uninstall deb install-test torture foreign
 .NOTPARALLEL:
 unexport ARGS
 
@@ -59,6 +61,12 @@ host-test:
 
 compat:
 	@for series in 7.2 7.3; do ARCH=x86_64 LINUX=$$series scripts/kselftest || exit; done
+
+torture: $(if $(TESTS),,foreign)
+	@DEBUG_KERNEL=1 VSCHED_TORTURE=1 scripts/kselftest
+
+foreign:
+	@scripts/foreign
 
 exports:
 	@scripts/check-exports
