@@ -13,6 +13,9 @@ LOADER=/lib64/ld-linux-x86-64.so.2
 
 STOCK_FLAVOUR=cloud-amd64
 STOCK_DRIVERS=(uio uio_pci_generic)
+# On a busy host, a CPU that times its delay loop can hang the boot, and the check
+# of the timer's interrupt can fail. Nothing emulated needs exact delays.
+STOCK_OPTIONS='lpj=10000000 no_timer_check sysrq_always_enabled'
 
 # Five levels of page tables are slow to emulate.
 QEMU=(qemu-system-x86_64 -M q35 -cpu 'max,la57=off')
