@@ -12,6 +12,7 @@ use vsched_vdso::lock::RawLock;
 ///
 /// Hold it briefly. Run no user code under it, which includes waking or dropping a `Waker`.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Lock<T> {
     raw: RawLock,
     value: UnsafeCell<T>,

@@ -19,7 +19,7 @@ pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Jo
 }
 
 /// Lets every ready task of the same priority run first, in any member.
-#[inline]
+#[inline(always)]
 pub fn yield_now() {
     yield_blocking();
 }

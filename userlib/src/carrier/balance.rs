@@ -5,7 +5,6 @@
 use super::{Carrier, Role, Section, crew};
 use crate::runtime::Lane;
 use crate::task::{Kind, RawTask};
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::*;
 use vsched_uapi::*;
 use vsched_vdso::key::Key;
@@ -97,8 +96,7 @@ impl Carrier {
         loop {
             member.host.note_move(self.post.id);
             shared.attention.fetch_and(!VSCHED_ATTN_MOVED, Acquire);
-            self.lane
-                .set(NonNull::from(member.lane(shared.cpu.load(Relaxed))));
+            self.set_lane(member.lane(shared.cpu.load(Relaxed)));
             if self.settle() {
                 break;
             }

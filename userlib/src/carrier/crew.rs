@@ -63,6 +63,12 @@ impl Post {
         self.has_rested.store(true, Release);
     }
 
+    /// Counts a new resident. Only its own thread may do so without the lock of the homes.
+    #[inline]
+    pub(crate) fn admit(&self) {
+        self.residents.fetch_add(1, Relaxed);
+    }
+
     /// One of its residents has ended, or could not be started.
     #[inline]
     pub(crate) fn release(&self) {

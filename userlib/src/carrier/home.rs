@@ -39,7 +39,7 @@ impl Member {
             choices.min_by_key(|(_, home)| home.map_or(0, |it| it.residents.load(Relaxed)));
         let (cpu, home) = emptiest.expect("a task always has a CPU");
         if let Some(home) = home {
-            home.residents.fetch_add(1, Relaxed);
+            home.admit();
             return Ok(home.id);
         }
         // Under the lock, so that tasks which are spawned at the same time share one.

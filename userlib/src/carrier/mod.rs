@@ -12,8 +12,8 @@ mod run;
 mod section;
 mod signal;
 mod start;
+mod turn;
 
-use crate::green::Frame;
 use crate::runtime::{Lane, Member};
 use crate::task::RawTask;
 use std::cell::Cell;
@@ -22,12 +22,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use vsched_uapi::*;
 use vsched_vdso::key::{Key, Target};
+use vsched_vdso::lane::Lane as Core;
 
 pub(crate) use crew::{Crew, Post, Role, is_usable, set_affinity};
 pub(crate) use home::Homes;
 pub(crate) use section::Section;
 pub(crate) use signal::{Chained, install as install_signal};
 pub(crate) use start::{set_fifo, thread_error};
+pub(crate) use turn::keep_ready;
 
 thread_local! {
     static CURRENT: Cell<*const Carrier> = const { Cell::new(ptr::null()) };
@@ -37,21 +39,16 @@ thread_local! {
 pub(crate) struct Carrier {
     shared: NonNull<vsched_carrier>,
     lane: Cell<NonNull<Lane>>,
+    /// Copies from the lane and the member, which save each pick two loads.
+    core: Cell<NonNull<Core>>,
+    pick: run::PickCall,
     pub(crate) member: Arc<Member>,
     pub(crate) post: Arc<Post>,
-    /// Why its task is to be queued again when it returns: `YIELDED` or `BLOCKED`.
-    requeue: Cell<u8>,
     /// How often its tasks have been suspended mid-call.
     pub(crate) suspensions: Cell<usize>,
     /// The key of the event that it is handling, until a task has taken it.
     event_key: Cell<Key>,
-    /// The green thread whose stack it is on, or null.
-    pub(crate) green: Cell<*const Frame>,
 }
-
-const YIELDED: u8 = 1;
-/// It has waited mid-call, and may have used up a wake that was meant for its future.
-const BLOCKED: u8 = 2;
 
 impl Carrier {
     /// The calling thread's carrier. The borrow must not outlast the calling task's turn on it.
@@ -91,17 +88,33 @@ impl Carrier {
         unsafe { self.lane.get().as_ref() }
     }
 
+    #[inline]
+    fn core(&self) -> &Core {
+        // SAFETY: It lives as long as the member.
+        unsafe { self.core.get().as_ref() }
+    }
+
+    fn set_lane(&self, lane: &Lane) {
+        self.lane.set(lane.into());
+        self.core.set(lane.core().into());
+    }
+
+    /// Queues `task`, which is of its member, and which the caller has made active.
+    #[inline(always)]
+    pub(crate) fn schedule(&self, section: &Section, task: RawTask) {
+        if self.member.spreads() {
+            return self.member.schedule_anywhere(section, Some(self), task);
+        }
+        let event = self.event_key.replace(Key::NONE);
+        // SAFETY: The caller owns the task and is in a section. An active task is never freed.
+        unsafe { (self.member.calls.wake)(self.core(), Some(self.shared()), task.node(), event) }
+    }
+
     /// The task that it runs, or `None` while it handles events.
     #[inline]
     pub(crate) fn task(&self) -> Option<RawTask> {
         // SAFETY: The vDSO stores there the task that it gave us, which lives until we release it.
         unsafe { RawTask::from_address(self.shared().task.load(Relaxed)) }
-    }
-
-    /// Has its task queued behind its equals once that returns, as a wake would but for less.
-    #[inline]
-    pub(crate) fn mark_yielded(&self) {
-        self.requeue.set(self.requeue.get() | YIELDED);
     }
 
     /// Runs `switch`, which suspends its task mid-call. The task's guards are not the next one's.

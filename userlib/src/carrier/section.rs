@@ -18,7 +18,9 @@ impl Section {
     pub(crate) fn enter() -> Self {
         let me = Carrier::current();
         if let Some(me) = me {
-            me.set_section(me.section() + 1);
+            let section = &me.shared().section;
+            section.store(section.load(Relaxed) + 1, Relaxed);
+            compiler_fence(SeqCst);
         }
         Self(me.map(NonNull::from))
     }
@@ -57,10 +59,14 @@ impl Drop for Section {
     #[inline]
     fn drop(&mut self) {
         if let Some(me) = self.carrier() {
-            let section = me.section() - 1;
-            me.set_section(section);
-            if section == 0 {
-                me.attend();
+            let shared = me.shared();
+            compiler_fence(SeqCst);
+            shared
+                .section
+                .store(shared.section.load(Relaxed) - 1, Relaxed);
+            compiler_fence(SeqCst);
+            if shared.attention.load(Relaxed) & VSCHED_ATTN_RECHECK != 0 {
+                me.attend_slowly();
             }
         }
     }
@@ -86,15 +92,22 @@ impl Carrier {
 
     #[inline]
     pub(super) fn close(&self) {
-        self.set_section(0);
-        self.attend();
+        let shared = self.shared();
+        compiler_fence(SeqCst);
+        shared.section.store(0, Relaxed);
+        compiler_fence(SeqCst);
+        if shared.attention.load(Relaxed) != 0 {
+            self.attend_slowly();
+        }
     }
 
-    /// From between tasks, runs user code on behalf of the task that has just ended.
-    pub(crate) fn as_task(&self, work: impl FnOnce()) {
+    /// From between tasks, runs `work`, which must not unwind, as the code of the task in hand.
+    #[inline(always)]
+    pub(crate) fn as_task<R>(&self, work: impl FnOnce() -> R) -> R {
         self.close();
-        work();
+        let result = work();
         self.open();
+        result
     }
 
     /// Hands off before the next task, or at once if `priority` preempts the present one.
@@ -107,22 +120,15 @@ impl Carrier {
             .fetch_or(VSCHED_ATTN_SYNC | now, Relaxed);
     }
 
-    /// Outside any section: lets more urgent work run, if there is any.
-    #[inline]
-    pub(crate) fn attend(&self) {
-        if self.needs_attention() {
-            self.give_way_unless_guarded();
-        }
-    }
-
     #[inline]
     fn needs_attention(&self) -> bool {
         self.shared().attention.load(Relaxed) & VSCHED_ATTN_RECHECK != 0
     }
 
+    /// Lets more urgent work run, if there is any, unless a section or a guard defers that.
     #[cold]
-    fn give_way_unless_guarded(&self) {
-        if self.shared().guards.load(Relaxed) == 0 {
+    fn attend_slowly(&self) {
+        if self.section() | self.shared().guards.load(Relaxed) == 0 {
             self.give_way();
         }
     }

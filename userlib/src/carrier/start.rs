@@ -2,7 +2,7 @@
 
 //! A carrier's birth and end.
 
-use super::{CURRENT, Carrier, Post, Role, Section, crew, signal};
+use super::{CURRENT, Carrier, Post, Role, Section, crew, run, signal};
 use crate::green::SignalStack;
 use crate::runtime::{Lane, Member};
 use crate::{Error, ErrorKind, Result};
@@ -150,10 +150,14 @@ impl Carrier {
             lane: Cell::new(member.lane(cpu).into()),
             member: member.clone(),
             post,
-            requeue: Cell::new(0),
+            core: Cell::new(member.lane(cpu).core().into()),
+            pick: if member.is_fair {
+                run::charge_and_pick
+            } else {
+                member.calls.pick
+            },
             suspensions: Cell::new(0),
             event_key: Cell::new(Key::NONE),
-            green: Cell::new(ptr::null()),
         })
     }
 

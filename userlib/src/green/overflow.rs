@@ -2,7 +2,8 @@
 
 //! Saying which green thread has overflowed its stack.
 
-use crate::carrier::{Carrier, Chained};
+use super::Frame;
+use crate::carrier::Chained;
 use libc::{c_int, c_void, siginfo_t};
 use std::io::{Cursor, Write};
 
@@ -13,9 +14,9 @@ pub(super) fn watch() {
 }
 
 extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    // SAFETY: The arguments are the kernel's, and a carrier's frame is on the stack that faulted.
+    // SAFETY: The arguments are the kernel's.
     unsafe {
-        let frame = Carrier::current().and_then(|me| me.green.get().as_ref());
+        let frame = Frame::current();
         if let Some(frame) =
             frame.filter(|frame| frame.stack.guard().contains(&(*info).si_addr().addr()))
         {

@@ -118,7 +118,7 @@ impl Stack {
     /// # Safety
     ///
     /// `member` must outlive the result.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn new(member: &Member, size: usize) -> Result<Self> {
         let size = size.next_multiple_of(vsched_uapi::PAGE_SIZE);
         let mut pool = member.stacks.lock();
@@ -139,7 +139,7 @@ impl Stack {
 }
 
 impl Drop for Stack {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Extent { start, size } = self.extent;
         // SAFETY: `new` requires it.

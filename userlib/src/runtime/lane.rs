@@ -2,6 +2,7 @@
 
 //! What a member keeps for each CPU.
 
+use super::Member;
 use crate::Result;
 use crate::host::Host;
 use crate::lock::Lock;
@@ -14,16 +15,18 @@ use vsched_uapi::{vsched_lane, vsched_local, vsched_queue};
 use vsched_vdso::calls::Calls;
 use vsched_vdso::lane::Lane as Core;
 
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(crate) struct Lane {
     pub(crate) cpu: u32,
     /// Whether it has carriers. Whoever adds work to it must look again afterwards.
     pub(super) is_open: AtomicBool,
-    local: Pages,
-    shared: NonNull<vsched_lane>,
-    queue: NonNull<vsched_queue>,
-    pub(crate) slab: Lock<Slab>,
+    /// Its owner, once that has been made.
+    pub(super) member: *const Member,
+    pub(super) local: Pages,
+    pub(super) shared: NonNull<vsched_lane>,
+    pub(super) queue: NonNull<vsched_queue>,
     pub(crate) timers: Lock<Timers>,
+    pub(crate) slab: Lock<Slab>,
 }
 
 // SAFETY: The pointers lead to atomics, and the core locks its own state.
@@ -48,6 +51,7 @@ impl Lane {
         Ok(Self {
             cpu,
             is_open: AtomicBool::new(false),
+            member: std::ptr::null(),
             local,
             shared: element(host.attach.lanes, cpu),
             queue: element(host.attach.queues, cpu),
@@ -59,6 +63,12 @@ impl Lane {
     #[inline]
     pub(crate) fn is_open(&self) -> bool {
         self.is_open.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn member(&self) -> &Member {
+        // SAFETY: Lanes are reached only through the member that owns them.
+        unsafe { &*self.member }
     }
 
     /// What the vDSO's calls take.

@@ -69,8 +69,8 @@ impl Member {
     ) -> Result<Arc<Self>> {
         // SAFETY: The calls are the host's, and the member drops it after the lanes.
         let lanes = (0..host.attach.cpus).map(|cpu| unsafe { Lane::new(&host, &calls, cpu) });
-        let lanes = lanes.collect::<Result<_>>()?;
-        Ok(Arc::new_cyclic(|this| Self {
+        let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             calls,
             is_fair: host.attach.settings.policy == VSCHED_POLICY_FAIR,
             spreads: AtomicBool::new(false),
@@ -85,7 +85,13 @@ impl Member {
             statics: Lock::default(),
             sources: Sources::new(),
             this: this.clone(),
-            lanes,
+            lanes: lanes
+                .into_iter()
+                .map(|lane| Lane {
+                    member: this.as_ptr(),
+                    ..lane
+                })
+                .collect(),
             host,
         }))
     }

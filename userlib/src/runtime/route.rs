@@ -16,8 +16,8 @@ impl Member {
     #[inline]
     pub(crate) fn schedule(&self, section: &Section, task: RawTask) {
         match section.carrier_of(self) {
-            Some(me) if !self.spreads() => self.enqueue(me.lane(), Some(me), task),
-            me => self.schedule_anywhere(section, me, task),
+            Some(me) => me.schedule(section, task),
+            None => self.schedule_anywhere(section, None, task),
         }
     }
 

@@ -2,14 +2,14 @@
 
 //! Starting tasks.
 
-use super::cell::{self, InSlab, Storage};
+use super::cell::Cell;
 use super::extras::Extras;
 use super::raw::{Header, Vtable};
-use super::state::{ACCOUNTED, State};
+use super::state::{ACCOUNTED, GREEN, State};
 use super::{Body, JoinHandle, Kind, RawTask, biased_nice, checked_cpus};
 use crate::carrier::{Carrier, Role, Section};
-use crate::green::Green;
-use crate::runtime::{CpuRequest, Handle, Member, with_member};
+use crate::green::{DEFAULT_STACK_SIZE, Green};
+use crate::runtime::{CpuRequest, Handle, Lane, Member, with_member};
 use crate::{Error, Priority, Result};
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicPtr, AtomicU16, Ordering::*};
@@ -31,17 +31,31 @@ pub fn spawn<F>(future: F) -> JoinHandle<F::Output>
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    let section = Section::enter();
-    if let Some(me) = section.carrier() {
-        if let Ok(task) = reserve::<F>(&me.member, &section, Kind::Coroutine, inherited(Some(me))) {
-            // SAFETY: The slot is new.
-            let handle = unsafe { InSlab::fill(task, future) };
-            me.member.schedule(&section, task);
-            return handle;
-        }
+    match spawn_here(Kind::Coroutine, future) {
+        Ok(handle) => handle,
+        Err(future) => spawn_slowly(future),
     }
-    drop(section);
-    spawn_slowly(future)
+}
+
+/// The quick way to start a task with default settings, from a task. It gives `body` back if it
+/// cannot. A green thread's home is the calling carrier.
+#[inline(always)]
+pub(crate) fn spawn_here<B: Body>(kind: Kind, body: B) -> Result<JoinHandle<B::Output>, B> {
+    let section = Section::enter();
+    let Some(me) = section.carrier() else {
+        return Err(body);
+    };
+    let Ok(task) = reserve::<B>(me.lane(), &section, kind, inherited(Some(me))) else {
+        return Err(body);
+    };
+    if kind == Kind::Green {
+        me.post.admit();
+        task.bind(me.id());
+    }
+    // SAFETY: The slot is new.
+    let handle = unsafe { Cell::<B>::fill(task, body) };
+    me.schedule(&section, task);
+    Ok(handle)
 }
 
 #[cold]
@@ -208,8 +222,9 @@ impl Builder {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<JoinHandle<T>> {
         self.planned(|member, plan| {
+            let green =
             // SAFETY: The caller has made the promises, and the task keeps the member alive.
-            let green = unsafe { Green::new(member, plan.stack_size, work) }?;
+                unsafe { Green::new(member, plan.stack_size.unwrap_or(DEFAULT_STACK_SIZE), work) }?;
             let home = plan.move_in(member, Role::Green(plan.priority))?;
             plan.start(member, Kind::Green, home, green)
         })
@@ -262,7 +277,7 @@ pub(crate) fn checked_stack_size(bytes: usize) -> Result<usize> {
 }
 
 #[inline]
-fn inherited(me: Option<&Carrier>) -> Priority {
+pub(crate) fn inherited(me: Option<&Carrier>) -> Priority {
     let task = me.and_then(Carrier::task);
     task.map_or(Priority::DEFAULT, |task| {
         Priority::from_raw(task.header().base.load(Relaxed).into())
@@ -292,10 +307,11 @@ impl Plan {
         carrier: u32,
         body: B,
     ) -> Result<JoinHandle<B::Output>> {
-        let task = reserve::<B>(member, &Section::enter(), kind, self.priority);
+        let lane = member.lane_near(Carrier::of(member));
+        let task = reserve::<B>(lane, &Section::enter(), kind, self.priority);
         let task = task.inspect_err(|_| member.move_out(carrier))?;
         // SAFETY: The slot is new.
-        let handle = unsafe { InSlab::fill(task, body) };
+        let handle = unsafe { Cell::<B>::fill(task, body) };
         self.launch(member, task, carrier);
         Ok(handle)
     }
@@ -327,47 +343,36 @@ impl Plan {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn header(
-    member: &Member,
+    origin: &Lane,
     vtable: &'static Vtable,
+    size: usize,
     kind: Kind,
     priority: Priority,
-    origin: u32,
 ) -> Header {
     Header {
-        node: Node::with_priority(priority.get()),
-        state: State::spawned(),
+        node: Node::with_priority(priority.get()).on_cpu(origin.cpu),
+        state: State::spawned(if kind == Kind::Green { GREEN } else { 0 }),
         vtable,
-        member: member.into(),
+        origin: origin.into(),
         joiner: UnsafeCell::new(None),
         extras: AtomicPtr::default(),
         base: AtomicU16::new(priority.get()),
         kind,
-        origin: origin as u8,
+        size: size as u16,
     }
 }
 
 /// Makes the header of a task, which the caller must then fill and queue.
 #[inline(always)]
 fn reserve<B: Body>(
-    member: &Member,
+    lane: &Lane,
     section: &Section,
     kind: Kind,
     priority: Priority,
 ) -> Result<RawTask> {
-    let lane = section
-        .carrier_of(member)
-        .map_or_else(|| member.any_lane(), Carrier::lane);
-    let header = || {
-        header(
-            member,
-            cell::vtable::<B, InSlab<B>>(),
-            kind,
-            priority,
-            lane.cpu,
-        )
-    };
+    let header = || header(lane, Cell::<B>::VTABLE, Cell::<B>::SIZE, kind, priority);
     lane.slab
-        .within(section, |slab| slab.insert(InSlab::<B>::SIZE, header))
+        .within(section, |slab| slab.insert(Cell::<B>::SIZE, header))
 }

@@ -1,182 +1,161 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! The part of a task that knows its future's type.
+//!
+//! A header is followed by the future until the task is complete, and then by the result.
 
 use super::join::{Exit, JoinError, JoinHandle};
 use super::raw::{Header, Turn, Vtable};
-use super::slab::{self, GRAIN, MAX_SLOT};
-use super::{RawTask, state, waker};
+use super::slab::{GRAIN, MAX_SLOT};
+use super::{RawTask, waker};
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-/// What a task runs: a future, which may have a stack that an abort must unwind.
-pub(crate) trait Body: Send + 'static {
-    type Output: Send + 'static;
+/// A future that can be a task.
+pub(crate) trait Body: Future<Output: Send + 'static> + Send + 'static {}
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output>;
+impl<F: Future<Output: Send + 'static> + Send + 'static> Body for F {}
 
-    /// Whether an abort can simply drop it. If not, it is polled and unwinds itself.
-    fn can_drop(&self) -> bool;
-}
+pub(super) type Outcome<T> = Result<T, JoinError>;
 
-impl<F: Future<Output: Send + 'static> + Send + 'static> Body for F {
-    type Output = F::Output;
+/// The place of a `T` behind a header. It holds a box if the `T` does not fit in a slab's slot,
+/// unless the task `IS_STATIC`.
+pub(super) struct Place<T, const IS_STATIC: bool = false>(PhantomData<T>);
 
-    #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        Future::poll(self, context)
-    }
-
-    #[inline]
-    fn can_drop(&self) -> bool {
-        true
-    }
-}
-
-type Outcome<B> = Result<<B as Body>::Output, JoinError>;
-
-/// The body until the task is complete, and then the result until that is taken.
-#[repr(C)]
-pub(super) union Stage<B: Body> {
-    body: ManuallyDrop<B>,
-    result: ManuallyDrop<Outcome<B>>,
-}
-
-/// Where a task's memory comes from. Its header is followed by a stage, or a pointer to one.
-pub(super) trait Storage<B: Body> {
-    const SIZE: usize;
+impl<T, const IS_STATIC: bool> Place<T, IS_STATIC> {
+    pub(super) const IS_BOXED: bool =
+        !IS_STATIC && (align_of::<T>() > GRAIN || size_of::<Header>() + size_of::<T>() > MAX_SLOT);
+    pub(super) const SIZE: usize = if Self::IS_BOXED {
+        size_of::<Box<T>>()
+    } else {
+        size_of::<T>()
+    };
 
     /// # Safety
     ///
-    /// `task` must be of this storage and body.
-    unsafe fn stage(task: RawTask) -> *mut Stage<B>;
-
-    /// # Safety
-    ///
-    /// As above, and nothing may refer to `task`.
-    unsafe fn free(task: RawTask);
-}
-
-/// A slot of a lane's slab. A stage that does not fit is boxed.
-pub(super) struct InSlab<B>(PhantomData<B>);
-
-impl<B: Body> InSlab<B> {
-    const FITS: bool =
-        align_of::<Stage<B>>() <= GRAIN && size_of::<Header>() + size_of::<Stage<B>>() <= MAX_SLOT;
-
-    /// # Safety
-    ///
-    /// `task` must be a new slot of [`Self::SIZE`], whose handle is the caller's.
-    #[inline]
-    pub(super) unsafe fn fill(task: RawTask, body: B) -> JoinHandle<B::Output> {
-        let stage = Stage {
-            body: ManuallyDrop::new(body),
-        };
-        // SAFETY: The slot has room for this after its header.
+    /// `task` must have room for it, and that must be the caller's and empty.
+    #[inline(always)]
+    pub(super) unsafe fn put(task: RawTask, value: T) {
+        // SAFETY: The caller vouches for the room.
         unsafe {
-            if Self::FITS {
-                task.0.add(1).cast().write(stage);
+            if Self::IS_BOXED {
+                task.rest::<*mut T>().write(Box::into_raw(Box::new(value)));
             } else {
-                task.0.add(1).cast().write(Box::into_raw(Box::new(stage)));
+                task.rest::<T>().write(value);
             }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Here and below, [`Self::put`] must have filled it, and it must be the caller's.
+    #[inline(always)]
+    unsafe fn get(task: RawTask) -> *mut T {
+        if Self::IS_BOXED {
+            // SAFETY: `put` has stored the pointer.
+            unsafe { task.rest::<*mut T>().read() }
+        } else {
+            task.rest()
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Self::get`]. It is empty afterwards.
+    #[inline(always)]
+    pub(super) unsafe fn take(task: RawTask) -> T {
+        // SAFETY: The value is ours, and is read once.
+        unsafe {
+            let value = Self::get(task);
+            if Self::IS_BOXED {
+                *Box::from_raw(value)
+            } else {
+                value.read()
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Self::get`]. It is empty afterwards, even if this panics.
+    #[inline(always)]
+    unsafe fn clear(task: RawTask) {
+        // SAFETY: The value is ours. It may be pinned, so it is dropped where it is.
+        unsafe {
+            let value = Self::get(task);
+            let _memory = Self::IS_BOXED.then(|| Box::from_raw(value.cast::<MaybeUninit<T>>()));
+            value.drop_in_place();
+        }
+    }
+}
+
+/// A task whose future is a `B`.
+pub(super) struct Cell<B, const IS_STATIC: bool = false>(PhantomData<B>);
+
+impl<B: Body, const IS_STATIC: bool> Cell<B, IS_STATIC> {
+    /// The bytes that it takes, with its header.
+    pub(super) const SIZE: usize = {
+        let (body, result) = (
+            Place::<B, IS_STATIC>::SIZE,
+            Place::<Outcome<B::Output>>::SIZE,
+        );
+        size_of::<Header>() + if body > result { body } else { result }.next_multiple_of(GRAIN)
+    };
+
+    pub(super) const VTABLE: &'static Vtable = &Vtable {
+        poll: Self::poll,
+        cancel: Self::cancel,
+        drop_result: Place::<Outcome<B::Output>>::clear,
+    };
+
+    /// # Safety
+    ///
+    /// `task` must be new, of this size and with this table. Its handle must be the caller's.
+    #[inline(always)]
+    pub(super) unsafe fn fill(task: RawTask, body: B) -> JoinHandle<B::Output> {
+        // SAFETY: The caller vouches for it.
+        unsafe {
+            Place::<B, IS_STATIC>::put(task, body);
             JoinHandle::new(task)
         }
     }
-}
 
-impl<B: Body> Storage<B> for InSlab<B> {
-    const SIZE: usize = size_of::<Header>()
-        + if Self::FITS {
-            size_of::<Stage<B>>().next_multiple_of(GRAIN)
-        } else {
-            size_of::<usize>()
+    unsafe fn poll(task: RawTask) -> Turn {
+        // SAFETY: The task is not complete, we have its turn, and its future never moves.
+        let body = unsafe { Pin::new_unchecked(&mut *Place::<B, IS_STATIC>::get(task)) };
+        let poll = || body.poll(&mut Context::from_waker(&waker::borrow(task)));
+        let result = match catch_unwind(AssertUnwindSafe(poll)) {
+            Ok(Poll::Pending) => return Turn::Pending,
+            Ok(Poll::Ready(output)) => Ok(output),
+            Err(payload) => Exit::outcome(payload),
         };
+        // SAFETY: We have its turn.
+        unsafe { Self::end(task, result) }
+    }
 
-    #[inline]
-    unsafe fn stage(task: RawTask) -> *mut Stage<B> {
-        // SAFETY: `fill` put it there.
+    unsafe fn cancel(task: RawTask) -> Turn {
+        // SAFETY: We have its turn.
+        unsafe { Self::end(task, Err(JoinError::cancelled())) }
+    }
+
+    /// # Safety
+    ///
+    /// The caller must have the task's turn.
+    #[inline(always)]
+    unsafe fn end(task: RawTask, mut result: Outcome<B::Output>) -> Turn {
+        // SAFETY: The future is dropped once, and the result then takes its place.
         unsafe {
-            let rest = task.0.add(1);
-            if Self::FITS {
-                rest.cast().as_ptr()
-            } else {
-                rest.cast().read()
+            if let Err(payload) =
+                catch_unwind(AssertUnwindSafe(|| Place::<B, IS_STATIC>::clear(task)))
+            {
+                let earlier = std::mem::replace(&mut result, Exit::outcome(payload));
+                drop(catch_unwind(AssertUnwindSafe(|| drop(earlier))));
             }
+            Place::<Outcome<B::Output>>::put(task, result);
         }
-    }
-
-    unsafe fn free(task: RawTask) {
-        // SAFETY: These came from `Box` and `Slab::insert`. A stage drops none of its fields.
-        unsafe {
-            if !Self::FITS {
-                drop(Box::from_raw(Self::stage(task)));
-            }
-            let extras = task.header().extras.load(Relaxed);
-            if !extras.is_null() {
-                drop(Box::from_raw(extras));
-            }
-            slab::free(task, Self::SIZE);
-        }
-    }
-}
-
-pub(super) const fn vtable<B: Body, S: Storage<B>>() -> &'static Vtable {
-    &const {
-        Vtable {
-            poll: poll::<B, S>,
-            drop_result: drop_result::<B, S>,
-            take_result: take_result::<B, S>,
-            free: S::free,
-            size: S::SIZE,
-        }
-    }
-}
-
-unsafe fn poll<B: Body, S: Storage<B>>(task: RawTask) -> Turn {
-    // SAFETY: The table is this task's.
-    let stage = unsafe { S::stage(task) };
-    let turn = catch_unwind(AssertUnwindSafe(|| {
-        // SAFETY: The task is not complete, we have its turn, and the body never moves.
-        let body = unsafe { Pin::new_unchecked(&mut *stage.cast::<B>()) };
-        if task.is(state::ABORTED) && body.can_drop() {
-            return Poll::Ready(Err(JoinError::cancelled()));
-        }
-        body.poll(&mut Context::from_waker(&waker::borrow(task)))
-            .map(Ok)
-    }));
-    let result = match turn {
-        Ok(Poll::Pending) => return Turn::Pending,
-        Ok(Poll::Ready(result)) => result,
-        Err(payload) => Exit::outcome(payload),
-    };
-    let mut result = Some(result);
-    // SAFETY: The body is dropped once, and the result then takes its place.
-    unsafe {
-        if let Err(payload) =
-            catch_unwind(AssertUnwindSafe(|| ptr::drop_in_place(stage.cast::<B>())))
-        {
-            let earlier = result.replace(Exit::outcome(payload));
-            drop(catch_unwind(AssertUnwindSafe(|| drop(earlier))));
-        }
-        stage.cast::<Outcome<B>>().write(result.unwrap_unchecked());
-    }
-    Turn::Ended
-}
-
-unsafe fn drop_result<B: Body, S: Storage<B>>(task: RawTask) {
-    // SAFETY: The caller owns the result.
-    unsafe { ptr::drop_in_place(S::stage(task).cast::<Outcome<B>>()) }
-}
-
-unsafe fn take_result<B: Body, S: Storage<B>>(task: RawTask, to: *mut ()) {
-    // SAFETY: The caller owns the result, and has room for it.
-    unsafe {
-        to.cast::<Outcome<B>>()
-            .write(S::stage(task).cast::<Outcome<B>>().read())
+        Turn::Ended
     }
 }

@@ -2,6 +2,7 @@
 
 //! Waiting for a task's result.
 
+use super::cell::{Outcome, Place};
 use super::state::{COMPLETE, HANDLE, JOINER};
 use super::{RawTask, Task};
 use crate::carrier::Carrier;
@@ -9,7 +10,7 @@ use crate::ledger::Wait;
 use std::any::{Any, type_name};
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::ManuallyDrop;
 use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -40,8 +41,14 @@ impl<T> JoinHandle<T> {
     }
 
     /// Blocks the calling task or thread until the task has ended.
+    #[inline]
     pub fn join(mut self) -> Result<T, JoinError> {
-        self.try_take().unwrap_or_else(|| super::block_on(self))
+        self.try_take().unwrap_or_else(|| self.block())
+    }
+
+    #[inline(never)]
+    fn block(&mut self) -> Result<T, JoinError> {
+        super::block_on(self)
     }
 
     /// The task, for its name and its priority.
@@ -68,18 +75,38 @@ impl<T> JoinHandle<T> {
                 "a JoinHandle was polled after it had given its result"
             );
             self.is_taken = true;
-            let mut result = MaybeUninit::uninit();
             // SAFETY: The result is stored, is ours, and has this type.
-            unsafe {
-                (task.header().vtable.take_result)(task, (&raw mut result).cast());
-                result.assume_init()
-            }
+            unsafe { Place::<Outcome<T>>::take(task) }
         })
     }
 
+    /// # Safety
+    ///
+    /// The task's result and its `HANDLE` must be the caller's.
+    #[inline(never)]
+    unsafe fn discard(task: RawTask) {
+        // SAFETY: The caller vouches for both. The result goes last, since dropping it may panic.
+        unsafe {
+            let _result = Place::<Outcome<T>>::take(task);
+            task.release(HANDLE);
+        }
+    }
+
+    /// Gives up the result of a task that may not have ended. Returns false if it has.
+    #[inline(never)]
+    fn detach(task: RawTask) -> bool {
+        let header = task.header();
+        // A waker left behind could be that of a task which holds this one's last reference.
+        if header.state.change_unless_complete(JOINER, 0) {
+            // SAFETY: `JOINER` is clear.
+            drop(unsafe { (*header.joiner.get()).take() });
+        }
+        header.state.change_unless_complete(HANDLE, 0)
+    }
+
     /// Has `waker` woken when the task ends. Returns false if it has ended.
-    fn register(&self, waker: &Waker) -> bool {
-        let header = self.task.0.header();
+    fn register(task: RawTask, waker: &Waker) -> bool {
+        let header = task.header();
         let joiner = header.joiner.get();
         // SAFETY: Only we write the waker, and the task reads it only while `JOINER` is set.
         unsafe {
@@ -95,49 +122,47 @@ impl<T> JoinHandle<T> {
         }
         header.state.change_unless_complete(0, JOINER)
     }
+
+    /// Gives `Ok` once the task has ended.
+    #[inline(never)]
+    fn poll_end(task: RawTask, waker: &Waker) -> Poll<Result<(), JoinError>> {
+        if task.member().host.is_inherited() {
+            return Poll::Ready(Err(JoinError(Some(Box::new(Box::new(Forked))))));
+        }
+        if !Self::register(task, waker) {
+            return Poll::Ready(Ok(()));
+        }
+        Carrier::current().inspect(|me| me.note_wait(|| Wait::Join(task.account())));
+        Poll::Pending
+    }
 }
 
 impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             if let Some(result) = self.try_take() {
                 return Poll::Ready(result);
             }
-            if self.task.0.member().host.is_inherited() {
-                return Poll::Ready(Err(JoinError(Some(Box::new(Box::new(Forked))))));
-            }
-            if self.register(context.waker()) {
-                if let Some(me) = Carrier::current() {
-                    me.note_wait(|| Wait::Join(self.task.0.account()));
-                }
-                return Poll::Pending;
-            }
+            std::task::ready!(Self::poll_end(self.task.0, context.waker()))?;
         }
     }
 }
 
 impl<T> Drop for JoinHandle<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let task = self.task.0;
-        let mut result = None;
-        if !self.is_taken {
-            // A waker left behind could be that of a task which holds this one's last reference.
-            if task.header().state.change_unless_complete(JOINER, 0) {
-                // SAFETY: `JOINER` is clear.
-                drop(unsafe { (*task.header().joiner.get()).take() });
+        // SAFETY: This is our share. A task that cannot be detached has stored its result.
+        unsafe {
+            if self.is_taken {
+                task.release(HANDLE);
+            } else if !Self::detach(task) {
+                Self::discard(task);
             }
-            if task.header().state.change_unless_complete(HANDLE, 0) {
-                return;
-            }
-            result = self.try_take();
         }
-        // SAFETY: This is our share.
-        unsafe { task.release(HANDLE) };
-        drop(result);
     }
 }
 

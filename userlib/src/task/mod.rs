@@ -21,16 +21,16 @@ use vsched_vdso::cpus::CpuMask;
 use vsched_vdso::policy::NICE_BIAS;
 
 pub use builder::{Builder, spawn, spawn_blocking};
-pub(crate) use builder::{checked_stack_size, started};
-pub(crate) use cell::Body;
+pub(crate) use builder::{checked_stack_size, inherited, spawn_here, started};
+use cell::Body;
 pub use extras::Loan;
 pub use join::{JoinError, JoinHandle, exit};
-pub(crate) use raw::{RawTask, Turn};
+pub(crate) use raw::{Care, RawTask, Turn};
 pub(crate) use slab::Slab;
 pub use statics::StaticTask;
 pub(crate) use statics::Statics;
 pub use wait::{PreemptionGuard, block_on, defer_preemption, yield_now};
-pub(crate) use wait::{block_thread_on, yield_blocking};
+pub(crate) use wait::{block_thread_on, unwind_aborted, yield_blocking};
 pub(crate) use waker::task_of;
 
 /// How a task keeps its place while it waits.

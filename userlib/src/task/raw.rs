@@ -4,9 +4,9 @@
 
 use super::extras::Extras;
 use super::state::{self, State};
-use super::{Kind, waker};
+use super::{Kind, slab, statics, waker};
 use crate::carrier::{Carrier, Section};
-use crate::runtime::Member;
+use crate::runtime::{Lane, Member};
 use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
@@ -21,16 +21,16 @@ pub(super) struct Header {
     pub(super) node: Node,
     pub(super) state: State,
     pub(super) vtable: &'static Vtable,
-    /// Kept alive by the task's memory.
-    pub(super) member: NonNull<Member>,
+    /// The lane whose slab it came from, of a member that the task's memory keeps alive.
+    pub(super) origin: NonNull<Lane>,
     /// The handle writes it while `JOINER` is clear.
     pub(super) joiner: UnsafeCell<Option<Waker>>,
     pub(super) extras: AtomicPtr<Extras>,
     /// Its priority, loans aside.
     pub(super) base: AtomicU16,
     pub(super) kind: Kind,
-    /// The lane whose slab it came from.
-    pub(super) origin: u8,
+    /// The bytes of its slot, or 0 if it is static.
+    pub(super) size: u16,
 }
 
 #[cfg(not(loom))]
@@ -39,15 +39,36 @@ const _: () = assert!(size_of::<Header>() <= 96);
 /// What depends on the type of a task's future.
 pub(super) struct Vtable {
     pub(super) poll: unsafe fn(RawTask) -> Turn,
+    /// Drops the future, and stores an error that says so.
+    pub(super) cancel: unsafe fn(RawTask) -> Turn,
     pub(super) drop_result: unsafe fn(RawTask),
-    /// Moves the result to a `Result<T, JoinError>`.
-    pub(super) take_result: unsafe fn(RawTask, *mut ()),
-    pub(super) free: unsafe fn(RawTask),
-    /// The bytes that it takes, with the header.
-    pub(super) size: usize,
+}
+
+/// What sets a task's turn apart from that of a plain coroutine.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Care(u64);
+
+impl Care {
+    const ALL: u64 = state::REPINNED | state::ACCOUNTED | state::ABORTED | state::GREEN;
+
+    #[inline]
+    pub(crate) fn is_only_green(self) -> bool {
+        self.0 & Self::ALL & !state::REPINNED == state::GREEN
+    }
+
+    #[inline]
+    pub(crate) fn is_repinned(self) -> bool {
+        self.0 & state::REPINNED != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_aborted(self) -> bool {
+        self.0 & state::ABORTED != 0
+    }
 }
 
 /// How a task's turn has ended.
+#[derive(Clone, Copy)]
 pub(crate) enum Turn {
     Pending,
     /// Its result has taken the place of its future.
@@ -102,9 +123,20 @@ impl RawTask {
     }
 
     #[inline]
-    pub(crate) fn member(&self) -> &Member {
+    pub(super) fn origin(&self) -> &Lane {
         // SAFETY: The task's memory keeps it alive.
-        unsafe { self.header().member.as_ref() }
+        unsafe { self.header().origin.as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn member(&self) -> &Member {
+        self.origin().member()
+    }
+
+    /// What follows its header.
+    #[inline]
+    pub(crate) fn rest<T>(self) -> *mut T {
+        self.0.as_ptr().wrapping_add(1).cast()
     }
 
     #[inline]
@@ -166,12 +198,35 @@ impl RawTask {
         self.wake();
     }
 
-    /// Its turn begins. Returns `None` for most tasks, and for one that has an account or a new
-    /// affinity, whether it has the latter.
-    #[inline]
-    pub(crate) fn begin(self) -> Option<bool> {
-        let news = self.header().state.begin() & (state::REPINNED | state::ACCOUNTED);
-        (news != 0).then_some(news & state::REPINNED != 0)
+    /// Its turn begins. Returns `None` for most tasks.
+    #[inline(always)]
+    pub(crate) fn begin(self) -> Option<Care> {
+        let state = &self.header().state;
+        // A wake that this misses leaves its mark for `try_sleep`.
+        let mut word = state.peek();
+        if word & (Care::ALL | state::NOTIFIED) == 0 {
+            return None;
+        }
+        // A green thread takes its own news, and only after a wait: a yield must leave it.
+        if word & state::GREEN == 0 {
+            word = state.take_news();
+        }
+        (word & Care::ALL != 0).then_some(Care(word))
+    }
+
+    #[inline(always)]
+    pub(crate) fn needs_only_green(self) -> bool {
+        Care(self.header().state.peek()).is_only_green()
+    }
+
+    /// Like [`Self::poll`], for a task that has been aborted.
+    ///
+    /// # Safety
+    ///
+    /// The caller must have picked it, and it must not be a green thread.
+    pub(crate) unsafe fn cancel(self) -> Turn {
+        // SAFETY: The caller has the only access to its future.
+        unsafe { (self.header().vtable.cancel)(self) }
     }
 
     /// Its turn ends. Unless this returns false, it may be woken and freed at once.
@@ -194,32 +249,43 @@ impl RawTask {
     /// # Safety
     ///
     /// `me` must be open, and its poll of this task must have returned [`Turn::Ended`].
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn complete(self, me: &Carrier, section: &Section) {
-        let header = self.header();
         if self.node().carrier() != 0 {
             me.post.release();
         }
-        // The panic hook has reported a panic in any of this, and there is nobody else to tell.
-        let as_task = |work: &dyn Fn()| me.as_task(|| drop(catch_unwind(AssertUnwindSafe(work))));
-        let earlier = header.state.set(state::COMPLETE);
-        if earlier & state::HANDLE == 0 {
-            // SAFETY: With no handle, the result is ours.
-            as_task(&|| unsafe { (header.vtable.drop_result)(self) });
-        } else if earlier & state::JOINER != 0 {
-            // SAFETY: Once the task is complete, the handle cannot take its waker back.
-            let Some(joiner) = (unsafe { &*header.joiner.get() }) else {
-                unreachable!()
-            };
-            // A joiner of ours is queued from here, where a more urgent one preempts nothing.
-            match waker::task_of(joiner) {
-                Some(task) => task.wake_in(section),
-                None => as_task(&|| joiner.wake_by_ref()),
-            }
+        let earlier = self.header().state.set(state::COMPLETE);
+        if earlier & (state::HANDLE | state::JOINER) != state::HANDLE {
+            // SAFETY: We have just completed it.
+            unsafe { self.deliver(me, section, earlier & state::HANDLE != 0) };
         }
         me.shared().task.store(0, Relaxed);
         // SAFETY: This is the runtime's share.
         unsafe { self.release(state::OWNED) };
+    }
+
+    /// Wakes its joiner, or drops its result if it has no handle.
+    ///
+    /// # Safety
+    ///
+    /// The caller must just have completed it, and still own it.
+    #[inline(never)]
+    unsafe fn deliver(self, me: &Carrier, section: &Section, has_handle: bool) {
+        // The panic hook has reported a panic in any of this, and there is nobody else to tell.
+        let as_task = |work: &dyn Fn()| me.as_task(|| drop(catch_unwind(AssertUnwindSafe(work))));
+        if !has_handle {
+            // SAFETY: The result is ours.
+            return as_task(&|| unsafe { (self.header().vtable.drop_result)(self) });
+        }
+        // SAFETY: Once the task is complete, the handle cannot take its waker back.
+        let Some(joiner) = (unsafe { &*self.header().joiner.get() }) else {
+            return;
+        };
+        // A joiner of ours is queued from here, where a more urgent one preempts nothing.
+        match waker::task_of(joiner) {
+            Some(task) => task.wake_in(section),
+            None => as_task(&|| joiner.wake_by_ref()),
+        }
     }
 
     /// # Safety
@@ -236,14 +302,36 @@ impl RawTask {
     /// # Safety
     ///
     /// Nothing else may refer to it.
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn destroy(self) {
         let header = self.header();
         // SAFETY: The task is ours alone, and its result is gone.
         unsafe {
-            let joiner = (*header.joiner.get()).take();
-            (header.vtable.free)(self);
-            drop(joiner);
+            if (*header.joiner.get()).is_none() && header.extras.load(Relaxed).is_null() {
+                slab::free(self);
+            } else {
+                self.destroy_all();
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As above.
+    #[inline(never)]
+    unsafe fn destroy_all(self) {
+        let header = self.header();
+        // SAFETY: The task is ours alone. Only a static task's extras are not boxed.
+        unsafe {
+            let _joiner = (*header.joiner.get()).take();
+            if header.size == 0 {
+                return statics::free(self);
+            }
+            let extras = header.extras.load(Relaxed);
+            if !extras.is_null() {
+                drop(Box::from_raw(extras));
+            }
+            slab::free(self);
         }
     }
 }

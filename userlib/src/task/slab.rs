@@ -7,7 +7,7 @@
 use super::raw::Header;
 use super::{RawTask, Task};
 use crate::Result;
-use crate::carrier::Section;
+use crate::carrier::{Carrier, Section};
 use crate::pages::Pages;
 use crate::runtime::{Member, shut_down};
 use std::mem::offset_of;
@@ -19,18 +19,20 @@ pub(super) const GRAIN: usize = align_of::<Header>();
 pub(super) const MAX_SLOT: usize = 2048;
 const CHUNK: usize = 256 << 10;
 
-/// A free slot keeps its header's `state` and `vtable`, and has this in place of its node.
+/// A free slot keeps its header's `state` and `size`, and has this in place of its node.
 type Link = Option<NonNull<Header>>;
 
 /// Slots of any size, end to end. A slot is reused only for a task of the same size.
+#[repr(C)]
 pub(crate) struct Slab {
-    free: [Link; MAX_SLOT / GRAIN + 1],
     /// Each with the bytes of it that are slots.
     chunks: Vec<(Pages, usize)>,
-    taken: usize,
+    /// While it is open, all its slots. Once it is closed, those that are not free.
+    slots: usize,
     /// Set once it is closed, until its last slot is free.
     owner: Option<Arc<Member>>,
     is_closed: bool,
+    free: [Link; MAX_SLOT / GRAIN + 1],
 }
 
 // SAFETY: The links lead into its own chunks.
@@ -41,14 +43,14 @@ impl Slab {
         Self {
             free: [None; MAX_SLOT / GRAIN + 1],
             chunks: Vec::new(),
-            taken: 0,
+            slots: 0,
             owner: None,
             is_closed: false,
         }
     }
 
     /// Puts `header` at the start of a slot of its `size`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(
         &mut self,
         size: usize,
@@ -62,10 +64,23 @@ impl Slab {
             }
             None => self.grow(size)?,
         };
-        self.taken += 1;
         // SAFETY: The slot is ours, and large enough.
         unsafe { slot.write(header()) };
         Ok(RawTask(slot))
+    }
+
+    /// # Safety
+    ///
+    /// `task` must have come from this slab, and nothing may refer to it.
+    #[inline(always)]
+    unsafe fn push(&mut self, task: RawTask) {
+        // SAFETY: Its size is one that `insert` has used as an index, and the slot is now free.
+        unsafe {
+            let list = self
+                .free
+                .get_unchecked_mut(usize::from(task.header().size) / GRAIN);
+            task.0.cast::<Link>().write(list.replace(task.0));
+        }
     }
 
     #[cold]
@@ -82,15 +97,24 @@ impl Slab {
         }
         let (pages, used) = self.chunks.last_mut().expect("it has a chunk");
         *used += size;
+        self.slots += 1;
         // SAFETY: The offset is within the chunk.
         Ok(unsafe { pages.start().byte_add(*used - size) })
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed
     }
 
     /// Refuses new tasks. From now on its tasks keep `member`, whose slab it is, alive.
     pub(crate) fn close(&mut self, member: &Arc<Member>) {
         self.is_closed = true;
-        self.free.fill(None);
-        self.owner = (self.taken != 0).then(|| member.clone());
+        for list in &mut self.free {
+            self.slots -=
+            // SAFETY: Each slot of the list is free.
+                std::iter::successors(list.take(), |slot| unsafe { slot.cast().read() }).count();
+        }
+        self.owner = (self.slots != 0).then(|| member.clone());
     }
 
     /// Adds to `tasks` those that the runtime has not finished with.
@@ -99,14 +123,14 @@ impl Slab {
             let mut offset = 0;
             while offset < *used {
                 // SAFETY: A slot starts there, and these two fields are valid even if it is free.
-                let (slot, state, vtable) = unsafe {
+                let (slot, state, size) = unsafe {
                     let slot = pages.start::<Header>().byte_add(offset);
-                    (slot, &(*slot.as_ptr()).state, (*slot.as_ptr()).vtable)
+                    (slot, &(*slot.as_ptr()).state, (*slot.as_ptr()).size)
                 };
                 if state.acquire_if_owned() {
                     tasks.push(Task(RawTask(slot)));
                 }
-                offset += vtable.size;
+                offset += usize::from(size);
             }
         }
     }
@@ -116,31 +140,48 @@ const _: () = assert!(offset_of!(Header, state) >= size_of::<Link>());
 
 /// # Safety
 ///
-/// `task` must have come from [`Slab::insert`] with `size`, and nothing may refer to it.
-#[inline]
-pub(super) unsafe fn free(task: RawTask, size: usize) {
-    let member = task.member();
-    if member.host.is_inherited() {
+/// `task` must have come from [`Slab::insert`], and nothing may refer to it.
+#[inline(always)]
+pub(super) unsafe fn free(task: RawTask) {
+    let section = Section::enter();
+    // A carrier keeps its member alive, and is never in a forked child.
+    let lane = section
+        .carrier()
+        .map(Carrier::lane)
+        .filter(|&lane| std::ptr::eq(lane, task.origin()));
+    // SAFETY: The caller vouches for the task.
+    let push = |slab: &mut Slab| (!slab.is_closed).then(|| unsafe { slab.push(task) });
+    let is_freed = lane
+        .and_then(|lane| lane.slab.within(&section, push))
+        .is_some();
+    drop(section);
+    if !is_freed {
+        // SAFETY: As above.
+        unsafe { free_elsewhere(task) }
+    }
+}
+
+/// # Safety
+///
+/// See [`free`].
+#[inline(never)]
+unsafe fn free_elsewhere(task: RawTask) {
+    if task.member().host.is_inherited() {
         return;
     }
-    let slab = &member.lane(task.header().origin.into()).slab;
-    let owner = slab.within(&Section::enter(), |slab| {
-        slab.taken -= 1;
-        if slab.is_closed {
-            // Our own reference, since the member must outlast the unlocking.
-            return if slab.taken == 0 {
-                slab.owner.take()
-            } else {
-                slab.owner.clone()
-            };
+    let owner = task.origin().slab.within(&Section::enter(), |slab| {
+        if !slab.is_closed {
+            // SAFETY: The caller vouches for the task.
+            unsafe { slab.push(task) };
+            return None;
         }
-        // SAFETY: The slot is now free.
-        unsafe {
-            task.0
-                .cast::<Link>()
-                .write(slab.free[size / GRAIN].replace(task.0))
-        };
-        None
+        slab.slots -= 1;
+        // Our own reference, since the member must outlast the unlocking.
+        if slab.slots == 0 {
+            slab.owner.take()
+        } else {
+            slab.owner.clone()
+        }
     });
     drop(owner);
 }

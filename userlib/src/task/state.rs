@@ -25,13 +25,15 @@ pub(super) const REPINNED: u64 = 1 << 6;
 pub(super) const DISPLACED: u64 = 1 << 7;
 /// It has an account in the ledger.
 pub(super) const ACCOUNTED: u64 = 1 << 8;
+/// It is a green thread.
+pub(super) const GREEN: u64 = 1 << 9;
 
 // Each of the rest keeps its memory.
 
 /// The runtime has not finished with it.
-pub(super) const OWNED: u64 = 1 << 9;
+pub(super) const OWNED: u64 = 1 << 10;
 /// Its `JoinHandle` exists.
-pub(super) const HANDLE: u64 = 1 << 10;
+pub(super) const HANDLE: u64 = 1 << 11;
 /// One waker or `Task`. The count cannot overflow in a machine's lifetime.
 pub(super) const REFERENCE: u64 = 1 << 12;
 
@@ -40,8 +42,8 @@ pub(super) struct State(AtomicU64);
 
 impl State {
     #[inline]
-    pub(super) fn spawned() -> Self {
-        Self(AtomicU64::new(ACTIVE | OWNED | HANDLE))
+    pub(super) fn spawned(flags: u64) -> Self {
+        Self(AtomicU64::new(ACTIVE | OWNED | HANDLE | flags))
     }
 
     #[inline]
@@ -61,15 +63,16 @@ impl State {
         self.set(ACTIVE | NOTIFIED)
     }
 
-    /// A turn begins. Returns the earlier word.
+    /// For its runner, whom the lane's lock has shown all that came before the task was queued.
     #[inline]
-    pub(super) fn begin(&self) -> u64 {
-        const NEWS: u64 = NOTIFIED | REPINNED;
-        // A wake that this misses leaves its mark for `try_sleep`.
-        match self.0.load(Relaxed) {
-            state if state & NEWS == 0 => state,
-            _ => self.0.fetch_and(!NEWS, Acquire),
-        }
+    pub(super) fn peek(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// It is about to be polled. Returns the earlier word.
+    #[inline]
+    pub(super) fn take_news(&self) -> u64 {
+        self.0.fetch_and(!(NOTIFIED | REPINNED), Acquire)
     }
 
     /// A turn ends. Returns false if the task has been woken, and so stays active.
@@ -114,7 +117,10 @@ mod loom_tests {
     #[test]
     fn a_wake_is_never_lost_and_queues_once() {
         loom::model(|| {
-            let shared = Arc::new((State::spawned(), loom::sync::atomic::AtomicBool::new(false)));
+            let shared = Arc::new((
+                State::spawned(0),
+                loom::sync::atomic::AtomicBool::new(false),
+            ));
             let waker = |shared: Arc<(State, loom::sync::atomic::AtomicBool)>| {
                 thread::spawn(move || {
                     shared.1.store(true, Relaxed);
@@ -122,7 +128,7 @@ mod loom_tests {
                 })
             };
             let wakers = [waker(shared.clone()), waker(shared.clone())];
-            shared.0.begin();
+            shared.0.take_news();
             let saw_news = shared.1.load(Relaxed);
             let stays = !shared.0.try_sleep();
             let queued = wakers
@@ -137,7 +143,7 @@ mod loom_tests {
     #[test]
     fn one_side_gets_the_result_and_one_frees() {
         loom::model(|| {
-            let shared = Arc::new((State::spawned(), UnsafeCell::new(0)));
+            let shared = Arc::new((State::spawned(0), UnsafeCell::new(0)));
             let handle = thread::spawn({
                 let shared = shared.clone();
                 move || {

@@ -3,7 +3,7 @@
 //! Tasks whose memory is a `static`.
 
 use super::builder::{Plan, header};
-use super::cell::{self, Stage, Storage};
+use super::cell::{Cell, Outcome, Place};
 use super::extras::Extras;
 use super::raw::Header;
 use super::{Body, Builder, JoinHandle, Kind, RawTask, Task};
@@ -20,6 +20,8 @@ use vsched_vdso::node::{Node, Ptr};
 use vsched_vdso::ring::Ring;
 
 /// Room for one task at a time, whose future and whose result are each at most `BYTES`.
+///
+/// A result may also be no more than 1,900 bytes.
 ///
 /// Spawning into it allocates nothing. It is free again once the task has ended and its handles and
 /// wakers are gone. A future that does not fit is refused when the program is built.
@@ -39,17 +41,25 @@ use vsched_vdso::ring::Ring;
 /// ```
 #[repr(C)]
 pub struct StaticTask<const BYTES: usize> {
-    slot: UnsafeCell<MaybeUninit<Slot>>,
-    stage: UnsafeCell<MaybeUninit<[u8; BYTES]>>,
-    is_taken: AtomicBool,
+    room: Room,
+    rest: UnsafeCell<MaybeUninit<[u8; BYTES]>>,
 }
+
+/// The part that is the same for every size. Its header ends it, so that the future follows that.
+#[repr(C, align(16))]
+struct Room {
+    is_taken: AtomicBool,
+    slot: UnsafeCell<MaybeUninit<Slot>>,
+    header: UnsafeCell<MaybeUninit<Header>>,
+}
+
+const _: () = assert!(offset_of!(Room, header) + size_of::<Header>() == size_of::<Room>());
 
 // SAFETY: Whoever sets `is_taken` owns the rest, as a task.
 unsafe impl<const BYTES: usize> Sync for StaticTask<BYTES> {}
 
 #[repr(C, align(16))]
 struct Slot {
-    header: Header,
     link: Node<(), ()>,
     extras: Extras,
     owner: Arc<Member>,
@@ -65,9 +75,12 @@ pub(crate) struct Statics {
 // SAFETY: The ring's nodes are in statics, and are used only under its lock.
 unsafe impl Send for Statics {}
 
+/// From a room's link, which starts its slot, to its header.
+const LINK_TO_HEADER: usize = offset_of!(Room, header) - offset_of!(Room, slot);
+
 fn link(task: RawTask) -> Ptr<Node<(), ()>> {
-    // SAFETY: The callers pass static tasks, whose headers start their slots.
-    unsafe { Ptr::new(task.0.byte_add(offset_of!(Slot, link)).cast()) }
+    // SAFETY: The callers pass static tasks.
+    unsafe { Ptr::new(task.0.byte_sub(LINK_TO_HEADER).cast()) }
 }
 
 impl Statics {
@@ -82,7 +95,7 @@ impl Statics {
             .slots
             .iter()
             // SAFETY: Each node is the link of a slot, which is not freed while it is in the ring.
-            .map(|link| RawTask(unsafe { link.as_raw().byte_sub(offset_of!(Slot, link)) }.cast()));
+            .map(|link| RawTask(unsafe { link.as_raw().byte_add(LINK_TO_HEADER) }.cast()));
         tasks.extend(
             all.filter(|task| task.header().state.acquire_if_owned())
                 .map(Task),
@@ -95,9 +108,12 @@ impl<const BYTES: usize> StaticTask<BYTES> {
     #[allow(clippy::new_without_default)] // It is of no use but in a `static`.
     pub const fn new() -> Self {
         Self {
-            slot: UnsafeCell::new(MaybeUninit::uninit()),
-            stage: UnsafeCell::new(MaybeUninit::uninit()),
-            is_taken: AtomicBool::new(false),
+            room: Room {
+                is_taken: AtomicBool::new(false),
+                slot: UnsafeCell::new(MaybeUninit::uninit()),
+                header: UnsafeCell::new(MaybeUninit::uninit()),
+            },
+            rest: UnsafeCell::new(MaybeUninit::uninit()),
         }
     }
 
@@ -110,49 +126,60 @@ impl<const BYTES: usize> StaticTask<BYTES> {
         body: B,
     ) -> Result<JoinHandle<B::Output>> {
         const {
-            let fits =
-                size_of::<Stage<B>>() <= BYTES && align_of::<Stage<B>>() <= align_of::<Slot>();
+            let fits = Cell::<B, true>::SIZE - size_of::<Header>() <= BYTES
+                && align_of::<B>() <= align_of::<Room>()
+                && !Place::<Outcome<B::Output>>::IS_BOXED;
             assert!(
                 fits,
                 "the future does not fit in this StaticTask: give that more BYTES"
             );
         }
-        if self.is_taken.swap(true, Acquire) {
+        if self.room.is_taken.swap(true, Acquire) {
             let text = "the static task is in use: wait for it to end, and drop its handles";
             return Err(Error::new(ErrorKind::Limit, text));
         }
-        let task = RawTask(NonNull::from(self).cast());
-        let slot = task.0.cast::<Slot>().as_ptr();
-        // SAFETY: We have taken the room, and the stage fits. The owner is dropped after the extras.
-        unsafe {
+        let slot = self.room.slot.get().cast::<Slot>();
+        // SAFETY: We have taken the room, and the future fits. The owner is dropped after the extras.
+        let task = unsafe {
+            let task = RawTask(
+                NonNull::from(self)
+                    .byte_add(offset_of!(Room, header))
+                    .cast(),
+            );
             slot.write(Slot {
-                header: Header {
-                    extras: AtomicPtr::new(&raw mut (*slot).extras),
-                    ..header(member, cell::vtable::<B, Self>(), kind, plan.priority, 0)
-                },
                 link: Node::default(),
                 extras: Extras::new(member, plan.name.take(), kind, plan.priority),
                 owner: member.share(),
             });
-        }
+            task.0.write(Header {
+                extras: AtomicPtr::new(&raw mut (*slot).extras),
+                ..header(
+                    member.any_lane(),
+                    Cell::<B, true>::VTABLE,
+                    0,
+                    kind,
+                    plan.priority,
+                )
+            });
+            task
+        };
         let statics = member.statics.lock();
         if statics.is_closed {
             drop(statics);
             // SAFETY: Nothing else has seen it.
-            unsafe { self.vacate() };
+            unsafe { self.room.vacate() };
             return Err(shut_down());
         }
         statics.slots.push_back(link(task));
         drop(statics);
         // SAFETY: As above. Its handle is ours.
-        let handle = unsafe {
-            self.stage.get().cast::<B>().write(body);
-            JoinHandle::new(task)
-        };
+        let handle = unsafe { Cell::<B, true>::fill(task, body) };
         plan.launch(member, task, home);
         Ok(handle)
     }
+}
 
+impl Room {
     /// # Safety
     ///
     /// The slot must be filled, and nothing may refer to it.
@@ -163,28 +190,27 @@ impl<const BYTES: usize> StaticTask<BYTES> {
     }
 }
 
-impl<B: Body, const BYTES: usize> Storage<B> for StaticTask<BYTES> {
-    const SIZE: usize = size_of::<Self>();
-
-    #[inline]
-    unsafe fn stage(task: RawTask) -> *mut Stage<B> {
-        // SAFETY: The task is the start of a `Self`.
-        unsafe { task.0.cast::<Self>().as_ref() }.stage.get().cast()
+/// # Safety
+///
+/// `task` must be static, and nothing may refer to it.
+pub(super) unsafe fn free(task: RawTask) {
+    if !task.member().host.is_inherited() {
+        task.member().statics.lock().slots.remove(link(task));
     }
-
-    unsafe fn free(task: RawTask) {
-        if !task.member().host.is_inherited() {
-            task.member().statics.lock().slots.remove(link(task));
-        }
-        // SAFETY: The task is the start of a `Self`, and the caller had the last share of it.
-        unsafe { task.0.cast::<Self>().as_ref().vacate() }
+    // SAFETY: Its header is that of a room, and the caller had the last share of it.
+    unsafe {
+        task.0
+            .byte_sub(offset_of!(Room, header))
+            .cast::<Room>()
+            .as_ref()
+            .vacate()
     }
 }
 
 impl<const BYTES: usize> fmt::Debug for StaticTask<BYTES> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StaticTask")
-            .field("is_taken", &self.is_taken)
+            .field("is_taken", &self.room.is_taken)
             .finish_non_exhaustive()
     }
 }

@@ -4,8 +4,8 @@
 
 use super::join::Exit;
 use super::{RawTask, state, waker};
-use crate::carrier::Carrier;
-use crate::green;
+use crate::carrier::{Carrier, keep_ready};
+use crate::green::{Frame, Pause};
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::{Pin, pin};
@@ -22,35 +22,30 @@ pub fn yield_now() -> impl Future<Output = ()> {
         if std::mem::replace(&mut has_yielded, true) {
             return Poll::Ready(());
         }
-        let is_polling = |task: RawTask| task.address() == context.waker().data();
-        match Carrier::current().filter(|me| me.task().is_some_and(is_polling)) {
-            Some(me) => me.mark_yielded(),
-            None => context.waker().wake_by_ref(),
+        let waker = context.waker();
+        if !waker::task_of(waker).is_some_and(|task| keep_ready(task.address())) {
+            waker.wake_by_ref();
         }
         Poll::Pending
     })
 }
 
 /// The blocking form of [`yield_now`].
-#[inline]
+#[inline(always)]
 pub(crate) fn yield_blocking() {
-    match Carrier::current() {
-        Some(me) if !me.green.get().is_null() => {
-            me.mark_yielded();
-            green::suspend(me);
-            me.task().inspect(|task| task.unwind_if_aborted());
-        }
-        _ => yield_carrier(),
+    match Frame::current() {
+        Some(frame) => frame.pause(Pause::YIELD),
+        None => yield_carrier(),
     }
 }
 
 #[inline(never)]
 fn yield_carrier() {
-    if RawTask::current().is_some() {
-        block_on(yield_now())
-    } else {
-        thread::yield_now()
-    }
+    let Some((me, task)) = Carrier::current().and_then(|me| Some((me, me.task()?))) else {
+        return thread::yield_now();
+    };
+    me.with_bound(task, || me.block(task, true));
+    task.unwind_if_aborted();
 }
 
 /// Waits for `future`, from any kind of task or from a plain thread.
@@ -65,11 +60,13 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     let Some((me, task)) = Carrier::current().and_then(|me| Some((me, me.task()?))) else {
         return block_thread_on(future);
     };
-    if me.green.get().is_null() {
-        me.with_bound(task, || task.drive(me, future, || me.block(task)))
-    } else {
-        task.drive(me, future, || green::suspend(me))
-    }
+    let Some(frame) = Frame::current() else {
+        return me.with_bound(task, || task.drive(me, future, || me.block(task, false)));
+    };
+    task.drive(me, future, || {
+        me.suspended(|| frame.pause(Pause::WAIT));
+        task.header().state.take_news();
+    })
 }
 
 /// Waits for `future` in Linux, as a plain thread does.
@@ -117,10 +114,18 @@ impl RawTask {
 
     #[inline]
     fn unwind_if_aborted(self) {
-        // A destructor may still wait. Where unwinding would end the process, the task runs on.
-        if self.is(state::ABORTED) && cfg!(panic = "unwind") && !thread::panicking() {
-            Exit::abort();
+        if self.is(state::ABORTED) {
+            unwind_aborted();
         }
+    }
+}
+
+/// Unwinds the calling task, which has been aborted, if it can.
+#[cold]
+pub(crate) fn unwind_aborted() {
+    // A destructor may still wait. Where unwinding would end the process, the task runs on.
+    if cfg!(panic = "unwind") && !thread::panicking() {
+        Exit::abort();
     }
 }
 

@@ -60,6 +60,13 @@ impl Task {
         Self::new(Key::NONE, info)
     }
 
+    /// The same task, for the lane on `cpu`, which then queues it sooner.
+    #[inline]
+    pub const fn on_cpu(mut self, cpu: u32) -> Self {
+        self.value.cpu = AtomicU8::new(cpu as u8);
+        self
+    }
+
     /// Its priority.
     #[inline]
     pub fn priority(&self) -> u32 {
@@ -171,8 +178,8 @@ impl Lane {
     /// The next place in the line of `priority`, which must be one.
     #[inline(always)]
     fn ticket(&self, priority: usize) -> Key {
-        // SAFETY: The callers pass a task's priority, or that of a ring that has tasks.
         policy::take_ticket(
+            // SAFETY: The callers pass a task's priority, or that of a ring that has tasks.
             unsafe { self.clocks.get_unchecked(priority) },
             priority as u32,
         )
