@@ -34,14 +34,6 @@ pub(super) unsafe extern "C" fn charge_and_pick(
 }
 
 impl Carrier {
-    /// Runs tasks until this carrier is no longer needed.
-    pub(super) fn serve(&self) {
-        let mut picked = self.pick(None);
-        while let Some(task) = self.wait_for_task(picked, true) {
-            picked = self.run_and_pick(task);
-        }
-    }
-
     /// Queues `yielded`, and says what to do next.
     #[inline(always)]
     pub(super) fn pick(&self, yielded: Option<RawTask>) -> Picked {

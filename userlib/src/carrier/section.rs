@@ -92,11 +92,15 @@ impl Carrier {
 
     #[inline]
     pub(super) fn close(&self) {
-        let shared = self.shared();
+        self.close_at(self.shared());
+    }
+
+    #[inline(always)]
+    fn close_at(&self, seat: &vsched_carrier) {
         compiler_fence(SeqCst);
-        shared.section.store(0, Relaxed);
+        seat.section.store(0, Relaxed);
         compiler_fence(SeqCst);
-        if shared.attention.load(Relaxed) != 0 {
+        if seat.attention.load(Relaxed) != 0 {
             self.attend_slowly();
         }
     }
@@ -104,9 +108,17 @@ impl Carrier {
     /// From between tasks, runs `work`, which must not unwind, as the code of the task in hand.
     #[inline(always)]
     pub(crate) fn as_task<R>(&self, work: impl FnOnce() -> R) -> R {
-        self.close();
+        self.as_task_at(self.shared(), work)
+    }
+
+    /// The same, for a loop that keeps this carrier's `seat` in a register.
+    #[inline(always)]
+    pub(super) fn as_task_at<R>(&self, seat: &vsched_carrier, work: impl FnOnce() -> R) -> R {
+        self.close_at(seat);
         let result = work();
-        self.open();
+        compiler_fence(SeqCst);
+        seat.section.store(VSCHED_SECTION_OPEN, Relaxed);
+        compiler_fence(SeqCst);
         result
     }
 

@@ -29,13 +29,21 @@ pub(crate) fn keep_ready(address: *const ()) -> bool {
 }
 
 impl Carrier {
-    /// Gives `task` a turn, and perhaps others after it, and then picks.
-    #[inline(always)]
-    pub(super) fn run_and_pick(&self, task: RawTask) -> Picked {
-        match task.begin() {
-            None => self.pick(self.finish(task, self.poll(task))),
-            Some(care) if care.is_only_green() => self.run_green_threads(task),
-            Some(care) => self.pick(self.run_with_care(task, care)),
+    /// Runs tasks until this carrier is no longer needed.
+    pub(super) fn serve(&self) {
+        // In registers, since the compiler cannot know that no task changes them.
+        let (seat, pick) = (self.shared(), self.pick);
+        let mut picked = self.pick(None);
+        while let Some(task) = self.wait_for_task(picked, true) {
+            picked = match task.begin() {
+                None => {
+                    let yielded = self.finish(task, self.poll(seat, task));
+                    // SAFETY: As in `Self::pick`.
+                    unsafe { pick(self.core(), seat, yielded.map(RawTask::node)) }
+                }
+                Some(care) if care.is_only_green() => self.run_green_threads(task),
+                Some(care) => self.pick(self.run_with_care(task, care)),
+            };
         }
     }
 
@@ -102,7 +110,7 @@ impl Carrier {
             // SAFETY: We picked it.
             self.as_task(|| unsafe { task.cancel() })
         } else {
-            self.poll(task)
+            self.poll(self.shared(), task)
         };
         match turn {
             Turn::Pending => self.suspend_accounted(task, SLEEPER.replace(ptr::null()).is_null()),
@@ -131,10 +139,10 @@ impl Carrier {
     }
 
     #[inline(always)]
-    fn poll(&self, task: RawTask) -> Turn {
+    fn poll(&self, seat: &vsched_carrier, task: RawTask) -> Turn {
         SLEEPER.set(task.address());
         // SAFETY: We picked it.
-        self.as_task(|| unsafe { task.poll() })
+        self.as_task_at(seat, || unsafe { task.poll() })
     }
 
     /// Returns `task` if it is still ready.

@@ -19,9 +19,10 @@ use std::thread::{self, Thread};
 pub fn yield_now() -> impl Future<Output = ()> {
     let mut has_yielded = false;
     poll_fn(move |context| {
-        if std::mem::replace(&mut has_yielded, true) {
+        if has_yielded {
             return Poll::Ready(());
         }
+        has_yielded = true;
         let waker = context.waker();
         if !waker::task_of(waker).is_some_and(|task| keep_ready(task.address())) {
             waker.wake_by_ref();

@@ -2,12 +2,13 @@
 
 //! What a carrier runs next.
 
-use super::{Lane, Task, is_available};
+use super::{Lane, Ready, Task, is_available};
 use crate::calls::Picked;
 use crate::kernel::Kernel;
 use crate::key::Key;
 use crate::node::Ptr;
 use crate::policy::{self, Policy};
+use crate::ring::Ring;
 use crate::sync::Ordering::*;
 use vsched_uapi::*;
 
@@ -53,13 +54,18 @@ impl Lane {
     #[inline(always)]
     pub fn pick<K: Kernel>(&self, me: &vsched_carrier, yielded: Option<Ptr<Task>>) -> Picked {
         // The common cases call nothing, and so save no registers.
-        let news = me.attention.load(Relaxed) | self.shared.events.load(Relaxed);
+        let shared = self.shared;
+        let news = me.attention.load(Relaxed) | shared.events.load(Relaxed);
         if news | self.is_fair == 0 && self.lock.try_lock() {
             if let Some(task) = yielded {
-                let next = self.ready.best_in_turn(task.raw_priority());
-                if let Some(next) = next.filter(|next| self.is_due(me, next)) {
-                    task.key.set(self.ticket(self.ready.first()));
-                    self.ready.cycle(next, task);
+                let priority = task.raw_priority();
+                let ring = self.ready.ring_in_turn(priority);
+                let next = ring
+                    .and_then(Ring::front)
+                    .filter(|next| self.is_due(me, next));
+                if let (Some(ring), Some(next)) = (ring, next) {
+                    task.key.set(self.ticket(priority));
+                    Ready::cycle(&shared, ring, next, task);
                     return self.leave_with::<K>(me, next);
                 }
             } else if self.ready.is_in_turn() {

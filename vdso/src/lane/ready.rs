@@ -84,10 +84,10 @@ impl Ready {
         self.first_ring().front()
     }
 
-    /// The best task if it has `priority`, and [`Self::cycle`] can take it.
+    /// The ring of `priority`, if its front is the best task.
     #[inline(always)]
-    pub(super) fn best_in_turn(&self, priority: usize) -> Option<Ptr<Task>> {
-        (self.first() == priority && self.is_in_turn()).then(|| self.front())?
+    pub(super) fn ring_in_turn(&self, priority: usize) -> Option<&Tasks> {
+        (self.first() == priority && self.is_in_turn()).then(|| self.first_ring())
     }
 
     /// Takes `front`, which is the best task, and publishes the next. The caller sets its place.
@@ -126,11 +126,11 @@ impl Ready {
             .set(levels.first().unwrap_or(VSCHED_PRIORITIES) as usize);
     }
 
-    /// Takes `best`, which [`Self::best_in_turn`] gave, and queues `last` behind its equals.
-    #[inline]
-    pub(super) fn cycle(&self, best: Ptr<Task>, last: Ptr<Task>) {
+    /// Takes `best`, the front of the `ring` in turn, and queues `last` behind its equals.
+    #[inline(always)]
+    pub(super) fn cycle(shared: &vsched_lane, ring: &Tasks, best: Ptr<Task>, last: Ptr<Task>) {
         last.value.place.store(IN_RING, Relaxed);
-        self.publish_task(self.first_ring().cycle(best, last));
+        publish_to(shared, ring.cycle(best, last));
     }
 
     /// Queues `task` by its key.
@@ -226,7 +226,12 @@ impl Ready {
 
     #[inline]
     pub(super) fn publish_task(&self, best: Ptr<Task>) {
-        self.shared.next.store(best.carrier(), Relaxed);
-        self.shared.key.store(best.key.get().0, Relaxed);
+        publish_to(&self.shared, best);
     }
+}
+
+#[inline(always)]
+fn publish_to(shared: &vsched_lane, best: Ptr<Task>) {
+    shared.next.store(best.carrier(), Relaxed);
+    shared.key.store(best.key.get().0, Relaxed);
 }

@@ -31,9 +31,15 @@ impl Lane {
     #[cold]
     #[inline(never)]
     fn wake_slowly<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>, event: Key) {
-        self.lock.lock::<K>();
-        self.enqueue(task, event);
-        self.unlock_and_announce::<K>(me, task);
+        let (key, earlier) = self.locked::<K, _>(|| {
+            let keys = (self.enqueue(task, event), Key::load(&self.shared.key));
+            // Fair keys can tie, and a task that only ties with the best may still displace it.
+            self.ready.publish();
+            keys
+        });
+        if key.before(earlier) {
+            self.announce::<K>(me, key);
+        }
     }
 
     #[inline(always)]
