@@ -19,6 +19,7 @@ $(if $(unknown),$(error there is no test named $(unknown); there are: $(all_test
 $(foreach name,$(filter $(c_tests),$(rust_tests)),$(error rename $(name).c or src/bin/$(name).rs))
 
 TEST_GEN_PROGS := $(or $(TESTS),$(filter-out $(if $(DEBUG_KERNEL),,$(debug_tests)),$(all_tests)))
+TEST_GEN_FILES := $(if $(filter ctl,$(TEST_GEN_PROGS)),vschedctl)
 rust_progs := $(filter $(rust_tests),$(TEST_GEN_PROGS))
 
 CFLAGS += -O2 -Wall -Wextra -Werror -Wno-unused-parameter -I../uapi
@@ -31,6 +32,10 @@ include $(KERNEL_SOURCE)/tools/testing/selftests/lib.mk
 
 $(addprefix $(OUTPUT)/,$(rust_progs)): $(OUTPUT)/%: cargo
 	$(Q)cp $(CARGO_TARGET_DIR)/$(RUST_TARGET)/release/$* $@
+
+$(OUTPUT)/vschedctl: cargo
+	$(Q)cargo build --release --target $(RUST_TARGET) -p vschedctl
+	$(Q)cp $(CARGO_TARGET_DIR)/$(RUST_TARGET)/release/vschedctl $@
 
 .PHONY: cargo
 cargo:

@@ -272,7 +272,9 @@ struct vsched_source {
 #define VSCHED_WAIT_JOIN	2
 #define VSCHED_WAIT_FILE	4
 #define VSCHED_WAIT_PEER	8
-#define VSCHED_WAIT_SYNC	16	/* a lock, a channel or the like */
+#define VSCHED_WAIT_LOCK	16	/* or a semaphore */
+#define VSCHED_WAIT_CHANNEL	32
+#define VSCHED_WAIT_NOTICE	64	/* of a wait queue or a condition variable */
 
 /**
  * struct vsched_account - what a member says of one named task

@@ -27,6 +27,16 @@ pub(crate) enum Wait<'a> {
     Join(Option<Account<'a>>),
     /// A source's index, and the `VSCHED_READY_*` bits that are wanted.
     Source(u32, u32),
+    /// Any other `VSCHED_WAIT_*`.
+    Other(u32),
+}
+
+/// Notes what the calling task, if there is one, will be woken by.
+#[inline]
+pub(crate) fn note_wait<'a>(wait: impl FnOnce() -> Wait<'a>) {
+    if let Some(me) = Carrier::current() {
+        me.note_wait(wait);
+    }
 }
 
 /// A named task's place in the ledger. Dropping it closes the account.
@@ -259,6 +269,7 @@ impl<'a> Account<'a> {
                     _ => VSCHED_WAIT_FILE,
                 }
             }
+            Wait::Other(flag) => flag,
         };
         words
             .waits

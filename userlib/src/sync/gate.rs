@@ -8,6 +8,7 @@
 use super::waiters::{Status, Waiter, Waiters, priority_of};
 use super::wake::{wake_after, wake_each};
 use crate::Priority;
+use crate::ledger::{Wait, note_wait};
 use crate::lock::Lock;
 use crate::task::{RawTask, defer_preemption};
 use std::pin::Pin;
@@ -19,6 +20,8 @@ pub(super) trait Resource {
     type Claim;
     /// What giving back leaves to be dropped outside the lock.
     type Leftover;
+    /// What tools say that its waiters wait for.
+    const WAIT: u32 = vsched_uapi::VSCHED_WAIT_LOCK;
 
     fn has_enough(&self, claim: &Self::Claim) -> bool;
 
@@ -164,6 +167,9 @@ impl<R: Resource> Acquire<'_, R> {
             }),
             _ => (self.outcome(), Some(waker)),
         });
+        if poll.is_pending() {
+            note_wait(|| Wait::Other(R::WAIT));
+        }
         poll
     }
 

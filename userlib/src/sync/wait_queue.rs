@@ -5,6 +5,7 @@
 use super::waiters::{Status, Waiter, Waiters, priority_of};
 use super::wake::{wake_after, wake_each};
 use crate::block_on;
+use crate::ledger;
 use crate::lock::Lock;
 use crate::task::{RawTask, Task};
 use std::future::poll_fn;
@@ -290,6 +291,7 @@ impl Claim {
         let task = RawTask::current();
         let address = task.map_or(ptr::null(), RawTask::address);
         self.task.store(address.cast_mut(), Relaxed);
+        ledger::note_wait(|| ledger::Wait::Other(vsched_uapi::VSCHED_WAIT_NOTICE));
         priority_of(task)
     }
 }

@@ -3,6 +3,7 @@
 //! Wakers and locks. A foreign waker is user code, so it is never cloned, woken or dropped under one.
 
 use crate::carrier::Section;
+use crate::ledger::{Wait, note_wait};
 use crate::lock::Lock;
 use crate::task::{Task, task_of};
 use std::mem;
@@ -60,5 +61,6 @@ impl<'a> Registration<'a> {
     pub(super) fn store(&mut self, slot: &mut Option<Waker>) {
         let waker = self.spare.take().unwrap_or_else(|| self.waker.clone());
         self.spare = slot.replace(waker);
+        note_wait(|| Wait::Other(vsched_uapi::VSCHED_WAIT_CHANNEL));
     }
 }

@@ -5,8 +5,7 @@
 use super::cell::{Outcome, Place};
 use super::state::{COMPLETE, HANDLE, JOINER};
 use super::{RawTask, Task};
-use crate::carrier::Carrier;
-use crate::ledger::Wait;
+use crate::ledger::{Wait, note_wait};
 use std::any::{Any, type_name};
 use std::fmt;
 use std::marker::PhantomData;
@@ -132,7 +131,7 @@ impl<T> JoinHandle<T> {
         if !Self::register(task, waker) {
             return Poll::Ready(Ok(()));
         }
-        Carrier::current().inspect(|me| me.note_wait(|| Wait::Join(task.account())));
+        note_wait(|| Wait::Join(task.account()));
         Poll::Pending
     }
 }

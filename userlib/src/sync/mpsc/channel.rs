@@ -47,6 +47,7 @@ impl<T> Resource for Buffer<T> {
     type Claim = ();
     /// After closing, the receiver waits for reserved slots to be used or given back.
     type Leftover = WakeOnDrop;
+    const WAIT: u32 = vsched_uapi::VSCHED_WAIT_CHANNEL;
 
     #[inline]
     fn has_enough(&self, (): &()) -> bool {
