@@ -123,7 +123,13 @@ impl Member {
     ///
     /// It may be called in any context but NMI. The source's page must have been populated.
     pub(crate) fn fire(&self, source: u32, ready: u32) {
-        if let Some(waiter) = self.raise(source, ready, None) {
+        let Some(waiter) = self.raise(source, ready, None) else {
+            return;
+        };
+        if !self
+            .lane(waiter.cpu)
+            .is_some_and(|lane| waiter.is_covered(&lane.shared))
+        {
             self.post(waiter.cpu, VSCHED_EVENT_SOURCE, waiter.target, source);
         }
     }

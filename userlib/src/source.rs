@@ -67,10 +67,20 @@ struct Waiter {
     cpu: u32,
 }
 
+/// When each bit was last seen. A source mostly repeats its news, which then costs one store.
+#[derive(Default)]
+struct History {
+    latest: u32,
+    latest_at: Epoch,
+    /// For the bits that are not in `latest`.
+    earlier: [Epoch; BITS],
+    /// The greatest of those.
+    earlier_at: Epoch,
+}
+
 #[derive(Default)]
 struct State {
-    /// When each bit was last seen.
-    seen: [Epoch; BITS],
+    history: History,
     waiters: Vec<Waiter>,
     watcher: Option<Arc<dyn Watcher>>,
 }
@@ -114,22 +124,65 @@ fn ones(mut word: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+impl History {
+    #[inline]
+    fn record(&mut self, news: u32, epoch: Epoch) {
+        for bit in ones((self.latest & !news).into()) {
+            (self.earlier[bit % BITS], self.earlier_at) = (self.latest_at, self.latest_at);
+        }
+        (self.latest, self.latest_at) = (news, epoch);
+    }
+
+    /// Those of `bits` that have come after `since`.
+    #[inline]
+    fn since(&self, bits: u32, since: Epoch) -> u32 {
+        let latest = if self.latest_at > since {
+            self.latest & bits
+        } else {
+            0
+        };
+        if self.earlier_at <= since {
+            return latest;
+        }
+        let earlier = ones(bits.into()).filter(|&bit| self.earlier[bit % BITS] > since);
+        earlier.fold(latest, |all, bit| all | 1 << bit)
+    }
+}
+
+impl Waiter {
+    /// Tells the module that the source is this waiter's work, if it has any of the bits `wanted`.
+    #[inline]
+    fn arm(&self, shared: &vsched_source, wanted: u32) {
+        shared.ignored.store(!wanted, Relaxed);
+        let place = u64::from(self.cpu) << VSCHED_INTEREST_CPU_SHIFT | u64::from(self.target.0);
+        shared.interest.store(ARMED | place, Release);
+        // We see the module's bits, or it sees our interest.
+        fence(SeqCst);
+    }
+}
+
 impl State {
     /// Tells the module whose work the source now is. `ready` must be read again afterwards.
     #[inline]
     fn arm(&self, shared: &vsched_source) {
         let waiting = || self.waiters.iter().filter(|waiter| waiter.wanted != 0);
-        let Some(best) = waiting().min_by_key(|waiter| waiter.target.priority()) else {
-            return;
-        };
-        shared.ignored.store(
-            !waiting().fold(0, |all, waiter| all | waiter.wanted),
-            Relaxed,
-        );
-        let place = u64::from(best.cpu) << VSCHED_INTEREST_CPU_SHIFT | u64::from(best.target.0);
-        shared.interest.store(ARMED | place, Release);
-        // We see the module's bits, or it sees our interest.
-        fence(SeqCst);
+        if let Some(best) = waiting().min_by_key(|waiter| waiter.target.priority()) {
+            best.arm(shared, waiting().fold(0, |all, waiter| all | waiter.wanted));
+        }
+    }
+
+    /// Adds `waiter` to those that there are. Returns one that is no longer needed.
+    #[cold]
+    fn add_another(&mut self, shared: &vsched_source, waiter: Waiter) -> Option<Waiter> {
+        let is_same = |it: &Waiter| it.wanted == waiter.wanted && it.waker.will_wake(&waiter.waker);
+        // A cancelled wait leaves its waker, which must not keep an ended task for good.
+        let has_ended = |it: &Waiter| task_of(&it.waker).is_some_and(|task| task.has_ended());
+        let find = |test: &dyn Fn(&Waiter) -> bool| self.waiters.iter().position(test);
+        let stale = find(&is_same).or_else(|| find(&has_ended));
+        let stale = stale.map(|index| self.waiters.swap_remove(index));
+        self.waiters.push(waiter);
+        self.arm(shared);
+        stale
     }
 
     /// Takes out a waiter that is to be woken, and says whether there are others.
@@ -145,7 +198,7 @@ impl State {
 
 impl Slot {
     /// Records the source's news, and wakes those who wait for it or for any of `also`.
-    #[inline]
+    #[inline(never)]
     fn harvest(&self, section: &Section, shared: &vsched_source, also: u32) {
         self.harvest_event(section, shared, also, VSCHED_PRIORITIES);
     }
@@ -171,9 +224,12 @@ impl Slot {
                 if news != 0 {
                     let epoch = self.epoch.load(Relaxed) + 1;
                     self.epoch.store(epoch, Release);
-                    ones(news.into()).for_each(|bit| state.seen[bit % BITS] = Epoch(epoch));
+                    state.history.record(news, Epoch(epoch));
                 }
                 let news = news | std::mem::take(&mut also);
+                if matches!(&state.waiters[..], [only] if only.wanted & news != 0) {
+                    break state.waiters.pop().map(|only| (only.waker, false));
+                }
                 let woken = state
                     .waiters
                     .iter_mut()
@@ -252,20 +308,23 @@ impl Source {
         if !self.member.host.is_inherited() {
             let shared = self.member.source(self.index);
             if shared.ready.load(Relaxed) != 0 {
-                self.slot().harvest(&Section::enter(), shared, 0);
+                self.catch_up();
             }
         }
         Epoch(self.slot().epoch.load(Acquire))
+    }
+
+    #[inline(never)]
+    fn catch_up(&self) {
+        self.slot()
+            .harvest(&Section::enter(), self.member.source(self.index), 0);
     }
 
     /// Whether any of `bits` has come between `since` and the last call of [`Self::now`].
     #[inline]
     pub(crate) fn has_seen(&self, bits: u32, since: Epoch) -> bool {
         // A forked child must not take the lock.
-        self.member.host.is_inherited() || {
-            let state = self.slot().state.lock();
-            ones(bits.into()).any(|bit| state.seen[bit % BITS] > since)
-        }
+        self.member.host.is_inherited() || self.slot().state.lock().history.since(bits, since) != 0
     }
 
     /// Gives those of the bits `wanted` that have come after `since`, once there are any.
@@ -278,44 +337,29 @@ impl Source {
     ) -> Poll<Result<u32>> {
         let (member, slot, waker) = (self.member(), self.slot(), context.waker());
         member.check_running()?;
-        let (shared, mut clone) = (member.source(self.index), Some(waker.clone()));
-        let mut stale = None;
+        let (shared, waker) = (member.source(self.index), waker.clone());
         let section = Section::enter();
         let me = section.carrier_of(member);
-        let (target, lane) = (Carrier::target(me), member.lane_near(me));
-        let news = slot.state.within(&section, |state| {
-            if slot.epoch.load(Relaxed) != since.0 {
-                let news = ones(wanted.into()).filter(|&bit| state.seen[bit % BITS] > since);
-                match news.fold(0, |all, bit| all | 1 << bit) {
-                    0 => {}
-                    news => return news,
-                }
-            }
-            let waiters = &mut state.waiters;
-            if let Some(same) = waiters
-                .iter_mut()
-                .find(|it| it.wanted == wanted && it.waker.will_wake(waker))
-            {
-                (same.target, same.cpu) = (target, lane.cpu);
-            } else if let Some(waker) = clone.take() {
-                // A cancelled wait leaves its waker, which must not keep an ended task for good.
-                let has_ended =
-                    |it: &Waiter| task_of(&it.waker).is_some_and(|task| task.has_ended());
-                stale = waiters
-                    .iter()
-                    .position(has_ended)
-                    .map(|index| waiters.swap_remove(index));
-                waiters.push(Waiter {
-                    waker,
-                    wanted,
-                    target,
-                    cpu: lane.cpu,
+        let lane = member.lane_near(me);
+        let waiter = Waiter {
+            waker,
+            wanted,
+            target: Carrier::target(me),
+            cpu: lane.cpu,
+        };
+        let (news, stale) =
+            slot.state
+                .within(&section, |state| match state.history.since(wanted, since) {
+                    0 if state.waiters.is_empty() => {
+                        waiter.arm(shared, wanted);
+                        state.waiters.push(waiter);
+                        (0, None)
+                    }
+                    0 => (0, state.add_another(shared, waiter)),
+                    news => (news, Some(waiter)),
                 });
-            }
-            state.arm(shared);
-            0
-        });
         if news != 0 {
+            drop(section);
             return Poll::Ready(Ok(news));
         }
         if let Some(me) = me {
@@ -340,8 +384,7 @@ impl Source {
         let mut state = self.slot().state.lock();
         state.watcher = Some(watcher);
         self.member.source(self.index).ignored.store(0, Relaxed);
-        let seen = (0..BITS).filter(|&bit| state.seen[bit] != Epoch::default());
-        seen.fold(0, |all, bit| all | 1 << bit)
+        state.history.since((1 << BITS) - 1, Epoch::default())
     }
 
     /// Has its events posted to `place` from now on.

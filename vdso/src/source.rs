@@ -2,7 +2,7 @@
 
 //! The host's half of firing a source.
 
-use crate::key::Target;
+use crate::key::{Key, Target};
 use crate::node::Ptr;
 use crate::sync::{Ordering::*, fence};
 use vsched_uapi::*;
@@ -16,6 +16,17 @@ pub struct Waiter {
     pub cpu: u32,
     /// Whose work it is.
     pub target: Target,
+}
+
+impl Waiter {
+    /// Whether `lane` has yet to take an event for its sources that is at least as urgent. It will
+    /// then find this source too, and nothing need be posted.
+    #[inline]
+    pub fn is_covered(&self, lane: &vsched_lane) -> bool {
+        // A write, so that the carrier which takes the event sees the bits that `raise` has set.
+        lane.events.fetch_or(0, AcqRel) & VSCHED_EVENT_SOURCE != 0
+            && Key::load(&lane.event_key).priority() <= self.target.priority()
+    }
 }
 
 /// Adds `ready` to `shared`, the source `index`. It takes no lock, and the host must then post
