@@ -8,8 +8,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
 use tokio::io::{Interest, unix::AsyncFd};
+use vsched::irq::Irq;
 
-use super::latency::beside_plain_load;
+use super::latency::{beside_busy_members, beside_plain_load};
 use super::runtimes::{Drivers, on_tokio};
 use crate::Result;
 use crate::load::Job;
@@ -51,6 +52,18 @@ impl Handler {
         }
         self.uart.acknowledge()
     }
+}
+
+pub fn vsched() -> Result<Figures> {
+    beside_busy_members(async {
+        let mut handler = Handler::new()?;
+        let irq = Irq::open(handler.uart.uio())?;
+        while handler.arm()? {
+            assert_eq!(irq.wait().await?, 1, "more interrupts than were ordered");
+            handler.handle()?;
+        }
+        Ok(handler.delays.percentiles())
+    })
 }
 
 pub fn read() -> Result<Figures> {

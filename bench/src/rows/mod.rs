@@ -180,7 +180,7 @@ pub static ROWS: &[Row] = &[
         target: Some(50.0),
         setting: Setting::Plain,
         runs: 1,
-        vsched: None,
+        vsched: Some(irq::vsched),
         peers: &[("read", irq::read), ("tokio", irq::tokio)],
     },
     Row {
@@ -196,7 +196,7 @@ pub static ROWS: &[Row] = &[
         target: Some(1.1),
         setting: Setting::Plain,
         runs: 1,
-        vsched: None,
+        vsched: Some(echo::vsched),
         peers: &[("tokio", echo::tokio)],
     },
 ];
