@@ -16,8 +16,9 @@ use vsched::net::{TcpListener, TcpStream, UdpSocket, UnixDatagram, UnixListener,
 use vsched::task::Kind::{self, Coroutine};
 use vsched::time::{sleep, timeout};
 use vsched_tests::cases;
-use vsched_tests::harness::{self, Peer, shared};
+use vsched_tests::harness::{self, shared};
 use vsched_tests::kinds::{KINDS, at, in_strict_order, pairings, start};
+use vsched_tests::spinner::{Spinner, spinner};
 
 const LOOPBACK: &str = "127.0.0.1:0";
 const SHORT: Duration = Duration::from_millis(5);
@@ -365,29 +366,6 @@ fn a_cancelled_wait_loses_nothing() {
     });
 }
 
-const SPINS: usize = 0;
-const STOP: usize = 1;
-
-/// Counts at priority 100, and makes no system call, until it is told to stop.
-fn spinner(_: &[String]) {
-    in_order(async {
-        let spin = async {
-            while shared().words[STOP].load(SeqCst) == 0 {
-                shared().words[SPINS].fetch_add(1, SeqCst);
-            }
-            shared().log.push_label("spinner");
-        };
-        at(100).spawn(spin).unwrap().await.unwrap();
-    });
-}
-
-fn await_spinning() {
-    let before = shared().words[SPINS].load(SeqCst);
-    while shared().words[SPINS].load(SeqCst) == before {
-        std::thread::sleep(SHORT);
-    }
-}
-
 /// Starts a task that logs once a byte comes, and returns when it waits for that.
 fn start_reader(kind: Kind, priority: u16) -> (vsched::JoinHandle<()>, Async<File>) {
     let (mut reader, writer) = pipe();
@@ -406,16 +384,14 @@ fn start_reader(kind: Kind, priority: u16) -> (vsched::JoinHandle<()>, Async<Fil
 fn readiness_preempts_a_spinner_in_another_member() {
     let runtime = in_strict_order().build().unwrap();
     let _entered = runtime.enter();
-    let spinner = Peer::start("spinner", [0; 0]);
-    await_spinning();
+    let spinner = Spinner::start();
     for kind in KINDS {
         let (reader, writer) = start_reader(kind, 10);
-        await_spinning();
+        spinner.await_progress();
         writer.get_ref().write_all(b"x").unwrap();
         reader.join().unwrap();
     }
-    shared().words[STOP].store(1, SeqCst);
-    spinner.join();
+    spinner.stop();
     assert_eq!(
         shared().log.labels(),
         ["reader", "reader", "reader", "spinner"]
@@ -428,13 +404,11 @@ fn readiness_waits_for_more_urgent_work() {
     let (reader, writer) = start_reader(Coroutine, 200);
     // This runs only once the reader has returned to wait.
     at(300).spawn(async {}).unwrap().join().unwrap();
-    let spinner = Peer::start("spinner", [0; 0]);
-    await_spinning();
+    let spinner = Spinner::start();
     writer.get_ref().write_all(b"x").unwrap();
-    (0..5).for_each(|_| await_spinning());
-    shared().words[STOP].store(1, SeqCst);
+    (0..5).for_each(|_| spinner.await_progress());
+    spinner.stop();
     reader.join().unwrap();
-    spinner.join();
     assert_eq!(shared().log.labels(), ["spinner", "reader"]);
 }
 
