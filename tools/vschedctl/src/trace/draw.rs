@@ -100,7 +100,7 @@ fn rows<'a>(trace: &'a Trace, window: &Range<f64>) -> Vec<Row<'a>> {
             .and_then(|it| it.kind.clone())
             .unwrap_or_default();
         let labels = [
-            name((track.0, 0)),
+            name((track.0, track.0)),
             name(track),
             kind.into(),
             priority.to_string().into(),

@@ -143,17 +143,15 @@ pub fn write(
         separator: "",
         last_id: FIRST_ID,
     };
-    let summary = serde_json::to_string(&summary)?;
-    write!(
-        writer.out,
-        r#"{{"displayTimeUnit":"ns","metadata":{summary},"traceEvents":["#
-    )?;
+    // No `displayTimeUnit`, which some versions of Perfetto take for the unit of `ts`.
+    write!(writer.out, r#"{{"traceEvents":["#)?;
     let mut runs = Runs::new();
     for log in logs {
         write_member(&mut writer, log, |time| rate.ns(time - start), &mut runs)?;
     }
     write_cpus(&mut writer, runs)?;
-    writeln!(writer.out, "\n]}}")
+    let summary = serde_json::to_string(&summary)?;
+    writeln!(writer.out, "\n],\"metadata\":{summary}}}")
 }
 
 fn write_member(
@@ -167,7 +165,7 @@ fn write_member(
     } else {
         log.pid
     };
-    writer.name(PROCESS_NAME, (pid, 0), log.program, None)?;
+    writer.name(PROCESS_NAME, (pid, pid), log.program, None)?;
     let mut tracks = BTreeMap::new();
     for (task, (name, kind)) in &log.tasks {
         let track = (pid, writer.new_id());
@@ -198,7 +196,7 @@ fn write_cpus(writer: &mut Writer<impl Write>, runs: Runs) -> io::Result<()> {
         let pid = writer.new_id();
         writer.name(
             PROCESS_NAME,
-            (pid, 0),
+            (pid, pid),
             format!("domain {domain}").into(),
             None,
         )?;
