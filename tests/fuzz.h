@@ -13,7 +13,7 @@
 
 #define FUZZ_CALLERS	4
 #define FUZZ_CALLS	250	/* of one caller in one round */
-#define FUZZ_COMMANDS	(_IOC_NR(VSCHED_IOC_FIGURES) + 1)
+#define FUZZ_COMMANDS	(_IOC_NR(VSCHED_IOC_TRACE) + 1)
 #define FUZZ_SOURCES	12	/* few, so that calls meet at them */
 
 /* By the number of the ioctl. */
@@ -123,6 +123,23 @@ static void attach_badly(__u64 *seed)
 	leave(&m);
 }
 
+/* Whoever is found, even the other domain's member, must not notice. */
+static void observe_badly(__u64 *seed)
+{
+	struct vsched_observe seen = { .size = sizeof(seen) };
+	int fd = open_device();
+
+	if (!try_spoilt(seed, fd, VSCHED_IOC_OBSERVE, &seen)) {
+		volatile char *pages = mmap(NULL, seen.end, PROT_READ, MAP_SHARED, fd, 0);
+
+		MUST(pages != MAP_FAILED);
+		(void)pages[draw(seed) % seen.end];
+		MUST(munmap((void *)pages, seen.end) == 0);
+	}
+	try(fd, VSCHED_IOC_TRACE, garbage(seed));
+	close(fd);
+}
+
 /* Mostly an index that is meant for the @kind of binding. */
 static __u64 some_source(__u64 *seed, int kind)
 {
@@ -179,10 +196,10 @@ static void *make_calls(void *argument)
 {
 	static const unsigned int take_numbers[] = {
 		VSCHED_IOC_ENROL, VSCHED_IOC_HAND_OFF, VSCHED_IOC_KICK, VSCHED_IOC_WATCH,
-		VSCHED_IOC_UNBIND, VSCHED_IOC_ACCEPT, VSCHED_IOC_RING,
+		VSCHED_IOC_UNBIND, VSCHED_IOC_ACCEPT, VSCHED_IOC_RING, VSCHED_IOC_TRACE,
 	}, take_addresses[] = {
 		VSCHED_IOC_ATTACH, VSCHED_IOC_LISTEN, VSCHED_IOC_CONNECT, VSCHED_IOC_MAP,
-		VSCHED_IOC_PROBE, VSCHED_IOC_FIGURES,
+		VSCHED_IOC_PROBE, VSCHED_IOC_FIGURES, VSCHED_IOC_OBSERVE,
 	};
 	struct caller *caller = argument;
 	int fd = caller->member->fd, id = 0, result;
@@ -201,7 +218,10 @@ static void *make_calls(void *argument)
 		case 3 ... 8:
 			try(fd, VSCHED_IOC_HAND_OFF, id | wild % 2 << VSCHED_HAND_OFF_TIMEOUT_SHIFT);
 			break;
-		case 9 ... 19:
+		case 9:
+			observe_badly(seed);
+			break;
+		case 10 ... 19:
 			try(fd, VSCHED_IOC_KICK, cpu | draw(seed) % 4 << VSCHED_KICK_CARRIER_SHIFT);
 			break;
 		case 20:
@@ -244,6 +264,7 @@ static void overwrite_live_words(__u64 *seed, const struct vsched_attach *at)
 	overwrite(seed, at->hints + cpu * sizeof(struct vsched_hints), sizeof(__u64));
 	overwrite(seed, at->lanes + cpu * sizeof(struct vsched_lane),
 		  offsetof(struct vsched_lane, source_groups));
+	overwrite(seed, (__u64)&((struct vsched_lane *)at->lanes)[cpu].change_count, sizeof(__u64));
 	overwrite(seed, at->carriers, 4 * sizeof(struct vsched_carrier));
 	overwrite(seed, at->sources, FUZZ_SOURCES * sizeof(struct vsched_source));
 }

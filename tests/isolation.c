@@ -175,6 +175,64 @@ TEST(a_stranger_wakes_nothing)
 	EXPECT_EQ(NULL, result);
 }
 
+/* How many members @user can list. */
+static int count_as(struct user user)
+{
+	struct vsched_observe seen = { .size = sizeof(seen) };
+
+	for (int count = 0;; count++) {
+		int fd = open_device(), result;
+
+		act_as(user);
+		result = call(fd, VSCHED_IOC_OBSERVE, (unsigned long)&seen);
+		act_as(ROOT);
+		close(fd);
+		if (result == -ENOENT)
+			return count;
+		MUST(result == 0);
+	}
+}
+
+TEST(a_user_lists_only_members_of_its_own)
+{
+	const struct user friend = { 1002, TEAM, 0 };
+	struct member m;
+
+	MUST(unshare(CLONE_NEWIPC) == 0);
+	ASSERT_EQ(0, attach_as(owner, &m, owners("open", TEAM)));
+	ASSERT_EQ(0, attach_as(owner, &m, request("closed")));
+	ASSERT_EQ(0, attach_as(friend, &m, owners("open", TEAM)));
+	EXPECT_EQ(0, count_as(stranger));
+	EXPECT_EQ(1, count_as(friend));
+	EXPECT_EQ(2, count_as(owner));
+	EXPECT_EQ(3, count_as(ROOT));
+	MUST(unshare(CLONE_NEWIPC) == 0);
+	EXPECT_EQ(0, count_as(owner));
+	EXPECT_EQ(0, count_as(ROOT));
+}
+
+TEST(an_observer_only_reads)
+{
+	struct vsched_observe seen = { .size = sizeof(seen) };
+	int fd = open_device();
+	struct member m;
+	char *pages;
+
+	MUST(unshare(CLONE_NEWIPC) == 0);
+	m = join("isolation");
+	ASSERT_EQ(0, call(fd, VSCHED_IOC_OBSERVE, (unsigned long)&seen));
+	EXPECT_EQ(MAP_FAILED, mmap(NULL, seen.end, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+	pages = mmap(NULL, seen.end, PROT_READ, MAP_SHARED, fd, 0);
+	ASSERT_NE(MAP_FAILED, pages);
+	EXPECT_EQ(-1, mprotect(pages, seen.end, PROT_READ | PROT_WRITE));
+	EXPECT_EQ(-ENOTCONN, call(fd, VSCHED_IOC_KICK, 0));
+	*(char *)m.at.ledger = 'x';
+	EXPECT_EQ('x', pages[seen.ledger]);
+	/* Unlike the member's own mapping, it can go without ending anything. */
+	ASSERT_EQ(0, munmap(pages, seen.end));
+	EXPECT_EQ(0, call(m.fd, VSCHED_IOC_KICK, 0));
+}
+
 TEST(a_stranger_meets_no_listener)
 {
 	struct member ours, theirs;
