@@ -89,10 +89,6 @@ impl Carrier {
     #[cold]
     pub(super) fn follow(&self) {
         let (member, shared, old) = (&self.member, self.shared(), self.lane());
-        // This takes nothing, but frees the tasks that the old lane held back for us.
-        if shared.attention.load(Relaxed) & VSCHED_ATTN_MOVED != 0 {
-            let _ = self.pick(None);
-        }
         loop {
             member.host.note_move(self.post.id);
             shared.attention.fetch_and(!VSCHED_ATTN_MOVED, Acquire);
@@ -101,6 +97,7 @@ impl Carrier {
                 break;
             }
         }
+        self.release_held();
         member.kick(old, 0);
         let section = Section::while_open(self);
         for lane in member.lanes().iter().filter(|lane| !lane.is_open()) {
@@ -116,6 +113,28 @@ impl Carrier {
         if self.post.role != Role::General {
             self.keep_a_spare();
         }
+    }
+
+    /// Frees the tasks that any lane has held back for it, after a move.
+    ///
+    /// It may have passed through lanes that it never picked from, and a pick from the old lane
+    /// may have used up the `VSCHED_ATTN_HELD` that another raised.
+    fn release_held(&self) {
+        let (member, shared, here) = (&self.member, self.shared(), self.lane());
+        let raise = || shared.attention.fetch_or(VSCHED_ATTN_HELD, Relaxed);
+        for lane in member.lanes().iter().filter(|lane| lane.cpu != here.cpu) {
+            let best = Key::load(&lane.shared().key);
+            raise();
+            // SAFETY: This is our own seat, and we are in a section.
+            let _ = unsafe { (self.pick)(lane.core(), shared, None) };
+            // That takes no task, unless we have just been moved there.
+            self.reroute();
+            if Key::load(&lane.shared().key) != best {
+                member.kick(lane, 0);
+            }
+        }
+        // For the next pick, which is from this lane.
+        raise();
     }
 
     /// Returns whether it is where it is meant to be. If not, it has moved again.
