@@ -61,6 +61,17 @@ impl<T> Lock<T> {
     }
 }
 
+impl<T> Locked<'_, T> {
+    /// Frees the lock, but stays in its section.
+    #[inline]
+    pub(crate) fn unlock(self) -> Section {
+        let this = std::mem::ManuallyDrop::new(self);
+        this.lock.raw.unlock::<Linux>();
+        // SAFETY: `this` is not used or dropped again.
+        unsafe { std::ptr::read(&this._section) }
+    }
+}
+
 impl<T> Deref for Locked<'_, T> {
     type Target = T;
 

@@ -6,11 +6,11 @@
 //! before that one runs.
 
 use super::waiters::{Status, Waiter, Waiters, priority_of};
-use super::wake::{wake_after, wake_each};
+use super::wake::{wake, wake_each};
 use crate::Priority;
 use crate::ledger::{Wait, note_wait};
-use crate::lock::Lock;
-use crate::task::{RawTask, defer_preemption};
+use crate::lock::{Lock, Locked};
+use crate::task::{RawTask, clone_waker, defer_preemption};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
@@ -93,23 +93,27 @@ impl<R: Resource> Gate<R> {
         }))
     }
 
-    /// Runs `work`, which must not panic, and then ends every wait that can now end.
+    /// Runs `work` under the lock, and then ends every wait that can now end.
     #[inline(always)]
     pub(super) fn change<T>(&self, work: impl FnOnce(&mut State<R>) -> T) -> T {
-        let (result, batch) = wake_after(&self.0, |state| {
-            let result = work(state);
-            if state.waiters.first().is_none() {
-                state.resource.note_demand(None);
-                return ((result, None), None);
-            }
-            let waker = state.serve();
-            // The first to be woken must not keep us from waking the second.
-            ((result, state.can_serve().then(defer_preemption)), waker)
-        });
+        let mut state = self.0.lock();
+        let result = work(&mut state);
+        match state.waiters.first() {
+            Some(_) => self.serve_waiters(state),
+            None => state.resource.note_demand(None),
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn serve_waiters(&self, mut state: Locked<'_, State<R>>) {
+        let waker = state.serve();
+        // The first to be woken must not keep us from waking the second.
+        let batch = state.can_serve().then(defer_preemption);
+        wake(state.unlock(), waker);
         if batch.is_some() {
             wake_each(&self.0, State::serve);
         }
-        result
     }
 
     #[inline]
@@ -202,7 +206,7 @@ impl<R: Resource> Future for Acquire<'_, R> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<bool> {
         match self.outcome() {
-            Poll::Pending => self.as_ref().wait(context.waker().clone()),
+            Poll::Pending => self.as_ref().wait(clone_waker(context.waker())),
             ready => ready,
         }
     }

@@ -7,7 +7,7 @@ use super::wake::{wake_after, wake_each};
 use crate::block_on;
 use crate::ledger;
 use crate::lock::Lock;
-use crate::task::{RawTask, Task};
+use crate::task::{RawTask, Task, clone_waker};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -225,7 +225,7 @@ impl Wait<'_> {
         // SAFETY: No queue refers to an idle waiter, and this moves no pinned part of it.
         let claim = unsafe { this.waiter.as_mut().get_unchecked_mut() }.claim_mut();
         *claim.moved_to.get_mut() = None;
-        let (priority, waker) = (claim.note_caller(), waker.clone());
+        let (priority, waker) = (claim.note_caller(), clone_waker(waker));
         // SAFETY: It is idle, and `cancel` takes it out.
         unsafe {
             this.home

@@ -5,7 +5,7 @@
 use crate::carrier::Section;
 use crate::ledger::{Wait, note_wait};
 use crate::lock::Lock;
-use crate::task::{Task, task_of};
+use crate::task::{Task, clone_waker, task_of};
 use std::mem;
 use std::task::Waker;
 
@@ -17,7 +17,14 @@ pub(super) fn wake_after<S, R>(
 ) -> R {
     let section = Section::enter();
     let (result, waker) = lock.within(&section, work);
-    let Some(waker) = waker else { return result };
+    wake(section, waker);
+    result
+}
+
+/// Ends `section`, and wakes `waker`.
+#[inline(always)]
+pub(super) fn wake(section: Section, waker: Option<Waker>) {
+    let Some(waker) = waker else { return };
     if let Some(task) = task_of(&waker) {
         // Still in the section: parked here, we would keep an urgent task waiting behind others.
         task.wake_in(&section);
@@ -28,7 +35,6 @@ pub(super) fn wake_after<S, R>(
         drop(section);
         waker.wake();
     }
-    result
 }
 
 /// Wakes what `next` returns under `lock`, until that is `None`.
@@ -59,7 +65,7 @@ impl<'a> Registration<'a> {
     /// It may be called once.
     #[inline]
     pub(super) fn store(&mut self, slot: &mut Option<Waker>) {
-        let waker = self.spare.take().unwrap_or_else(|| self.waker.clone());
+        let waker = self.spare.take().unwrap_or_else(|| clone_waker(self.waker));
         self.spare = slot.replace(waker);
         note_wait(|| Wait::Other(vsched_uapi::VSCHED_WAIT_CHANNEL));
     }

@@ -31,7 +31,7 @@ pub use statics::StaticTask;
 pub(crate) use statics::Statics;
 pub use wait::{PreemptionGuard, block_on, defer_preemption, yield_now};
 pub(crate) use wait::{block_thread_on, unwind_aborted, yield_blocking};
-pub(crate) use waker::task_of;
+pub(crate) use waker::{clone_waker, task_of};
 
 /// How a task keeps its place while it waits.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]

@@ -6,6 +6,7 @@ use super::join::Exit;
 use super::{RawTask, state, waker};
 use crate::carrier::{Carrier, keep_ready};
 use crate::green::{Frame, Pause};
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::{Pin, pin};
@@ -81,11 +82,16 @@ pub(crate) fn block_thread_on<F: Future>(mut future: Pin<&mut F>) -> F::Output {
         }
     }
 
+    thread_local!(static SPARE: Cell<Option<Arc<Unpark>>> = const { Cell::new(None) });
+
     // A flag of our own, since a wait inside the future could use up the thread's token.
-    let signal = Arc::new(Unpark(thread::current(), AtomicBool::new(false)));
+    let signal = SPARE.try_with(Cell::take).ok().flatten();
+    let signal =
+        signal.unwrap_or_else(|| Arc::new(Unpark(thread::current(), AtomicBool::new(false))));
     let waker = signal.clone().into();
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            _ = SPARE.try_with(|spare| spare.set(Some(signal)));
             return output;
         }
         while !signal.1.swap(false, Acquire) {

@@ -24,6 +24,16 @@ pub(crate) fn task_of(waker: &Waker) -> Option<RawTask> {
     ptr::eq(waker.vtable(), &VTABLE).then(|| unsafe { task(waker.data()) })
 }
 
+/// `waker.clone()`, without the call if it is one of this library's.
+#[inline]
+pub(crate) fn clone_waker(waker: &Waker) -> Waker {
+    match task_of(waker) {
+        // SAFETY: It is a live waker with our table.
+        Some(_) => unsafe { Waker::from_raw(clone(waker.data())) },
+        None => waker.clone(),
+    }
+}
+
 /// # Safety
 ///
 /// Here and below, `data` must be that of a live waker with [`VTABLE`].
@@ -33,6 +43,7 @@ unsafe fn task(data: *const ()) -> RawTask {
     RawTask(unsafe { NonNull::new_unchecked(data.cast_mut().cast()) })
 }
 
+#[inline]
 unsafe fn clone(data: *const ()) -> RawWaker {
     // SAFETY: `Waker` passes its own data.
     unsafe { task(data) }.header().state.acquire();

@@ -3,12 +3,15 @@
 //! What the two ends of an [`mpsc`](super) channel share.
 
 use super::error::{TryRecvError, TrySendError};
+use super::signal::Signal;
+use crate::lock::Locked;
 use crate::sync::WaitQueue;
 use crate::sync::gate::{Gate, Refusal, Resource, State};
-use crate::sync::wake::{Registration, wake_after};
+use crate::sync::wake::{Registration, wake};
+use crate::task::{RawTask, clone_waker, task_of};
 use std::collections::VecDeque;
 use std::mem;
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 
 /// A bounded channel starts with room for all its messages, up to this many bytes.
 const MAX_PREALLOCATED: usize = 64 << 10;
@@ -20,6 +23,7 @@ pub(super) struct Channel<T> {
     pub(super) gate: Gate<Buffer<T>>,
     /// Those that wait for that.
     closing: WaitQueue,
+    signal: Signal,
 }
 
 /// Senders claim its slots.
@@ -29,6 +33,9 @@ pub(super) struct Buffer<T> {
     /// The slots that are neither filled nor reserved.
     free: usize,
     senders: usize,
+    /// The channel is closed, and ends when no slot is in use.
+    is_draining: bool,
+    /// A task's waker stays here when it is woken, for its next wait.
     receiver: Option<Waker>,
 }
 
@@ -45,7 +52,6 @@ impl Drop for WakeOnDrop {
 
 impl<T> Resource for Buffer<T> {
     type Claim = ();
-    /// After closing, the receiver waits for reserved slots to be used or given back.
     type Leftover = WakeOnDrop;
     const WAIT: u32 = vsched_uapi::VSCHED_WAIT_CHANNEL;
 
@@ -61,31 +67,35 @@ impl<T> Resource for Buffer<T> {
 
     fn give_back(&mut self, (): &()) -> WakeOnDrop {
         self.free += 1;
-        WakeOnDrop(self.receiver.take())
+        WakeOnDrop(self.is_draining.then(|| self.receiver_waker()).flatten())
     }
 }
 
 impl<T> Buffer<T> {
-    /// Fills a slot that has been taken, and returns whom to wake.
     #[inline]
-    fn push(&mut self, message: T) -> Option<Waker> {
-        self.messages.push_back(message);
-        self.receiver.take()
+    fn receiver_waker(&mut self) -> Option<Waker> {
+        match &self.receiver {
+            Some(waker) if task_of(waker).is_some() => Some(clone_waker(waker)),
+            _ => self.receiver.take(),
+        }
     }
-}
 
-impl<T> State<Buffer<T>> {
     #[inline]
     fn pop(&mut self) -> Result<T, TryRecvError> {
-        let buffer = &mut self.resource;
-        if let Some(message) = buffer.messages.pop_front() {
-            buffer.free += 1;
+        if let Some(message) = self.messages.pop_front() {
+            self.free += 1;
             Ok(message)
-        } else if buffer.senders == 0 || self.is_closed && buffer.free == buffer.capacity {
+        } else if self.senders == 0 || self.is_draining && self.free == self.capacity {
             Err(TryRecvError::Disconnected)
         } else {
             Err(TryRecvError::Empty)
         }
+    }
+
+    /// Whether the receiver has nothing to learn until a sender acts.
+    #[inline]
+    fn is_quiet(&self) -> bool {
+        self.messages.is_empty() && self.senders != 0 && !self.is_draining
     }
 }
 
@@ -103,42 +113,85 @@ impl<T> Channel<T> {
             capacity,
             free: capacity,
             senders: 1,
+            is_draining: false,
             receiver: None,
         };
         Self {
             gate: Gate::new(buffer),
             closing: WaitQueue::new(),
+            signal: Signal::new(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        wake_after(&self.gate.0, |state| match state.try_take(&()) {
-            Ok(()) => (Ok(()), state.resource.push(message)),
-            Err(refusal) => (Err(TrySendError::new(refusal, message)), None),
-        })
+        let mut state = self.gate.0.lock();
+        match state.try_take(&()) {
+            Ok(()) => self.fill(state, message),
+            Err(refusal) => return Err(TrySendError::new(refusal, message)),
+        }
+        Ok(())
     }
 
     /// Fills a slot that the caller has taken from the gate.
     pub(super) fn send_reserved(&self, message: T) {
-        wake_after(&self.gate.0, |state| ((), state.resource.push(message)));
+        self.fill(self.gate.0.lock(), message);
+    }
+
+    #[inline(always)]
+    fn fill(&self, mut state: Locked<'_, State<Buffer<T>>>, message: T) {
+        state.resource.messages.push_back(message);
+        self.tell_receiver(state);
+    }
+
+    #[inline(always)]
+    fn tell_receiver(&self, mut state: Locked<'_, State<Buffer<T>>>) {
+        if self.signal.raise() {
+            let waker = state.resource.receiver_waker();
+            wake(state.unlock(), waker);
+        }
     }
 
     #[inline]
     pub(super) fn try_recv(&self) -> Result<T, TryRecvError> {
-        self.gate.change(State::pop)
+        self.gate.change(|state| state.resource.pop())
     }
 
-    #[inline]
-    pub(super) fn poll_recv(&self, context: &mut Context<'_>) -> Poll<Option<T>> {
-        let mut registration = Registration::new(context.waker());
-        self.gate.change(|state| match state.pop() {
+    /// `known` is the receiver's record of the task, if any, whose waker is in the buffer.
+    #[inline(always)]
+    pub(super) fn poll_recv(&self, known: &mut Option<RawTask>, waker: &Waker) -> Poll<Option<T>> {
+        if known.is_none() || task_of(waker) != *known {
+            return self.poll_with_new_waker(known, waker);
+        }
+        if self.signal.try_wait() {
+            return Poll::Pending;
+        }
+        self.gate.change(|state| self.pop_or_wait(state))
+    }
+
+    #[inline(never)]
+    fn poll_with_new_waker(&self, known: &mut Option<RawTask>, waker: &Waker) -> Poll<Option<T>> {
+        let mut registration = Registration::new(waker);
+        self.gate.change(|state| {
+            registration.store(&mut state.resource.receiver);
+            *known = task_of(waker);
+            self.pop_or_wait(state)
+        })
+    }
+
+    #[inline(always)]
+    fn pop_or_wait(&self, state: &mut State<Buffer<T>>) -> Poll<Option<T>> {
+        match state.resource.pop() {
+            Ok(message) => {
+                self.signal.rest(!state.resource.is_quiet());
+                Poll::Ready(Some(message))
+            }
             Err(TryRecvError::Empty) => {
-                registration.store(&mut state.resource.receiver);
+                self.signal.wait(!state.resource.is_quiet());
                 Poll::Pending
             }
-            result => Poll::Ready(result.ok()),
-        })
+            Err(TryRecvError::Disconnected) => Poll::Ready(None),
+        }
     }
 
     pub(super) fn add_sender(&self) {
@@ -146,15 +199,19 @@ impl<T> Channel<T> {
     }
 
     pub(super) fn remove_sender(&self) {
-        wake_after(&self.gate.0, |state| {
-            let buffer = &mut state.resource;
-            buffer.senders -= 1;
-            ((), buffer.receiver.take_if(|_| buffer.senders == 0))
-        });
+        let mut state = self.gate.0.lock();
+        state.resource.senders -= 1;
+        if state.resource.senders == 0 {
+            self.tell_receiver(state);
+        }
     }
 
     pub(super) fn close(&self) {
-        self.gate.change(|state| state.is_closed = true);
+        self.gate.change(|state| {
+            state.is_closed = true;
+            state.resource.is_draining = true;
+        });
+        self.tell_receiver(self.gate.0.lock());
         self.closing.notify_all();
     }
 

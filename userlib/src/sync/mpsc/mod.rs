@@ -8,12 +8,14 @@
 pub mod error;
 
 mod channel;
+mod signal;
 
 use crate::block_on;
+use crate::task::RawTask;
 use channel::{Channel, UNBOUNDED};
 use error::{SendError, TryRecvError, TrySendError};
-use std::future::poll_fn;
 use std::mem;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -28,7 +30,7 @@ use std::task::{Context, Poll};
 pub fn channel<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     assert!(capacity != 0, "a channel's capacity must be at least 1");
     let channel = Arc::new(Channel::new(capacity));
-    (Sender(channel.clone()), Receiver(channel))
+    (Sender(channel.clone()), Receiver(channel, None))
 }
 
 /// A channel that grows as needed, so that senders never wait.
@@ -67,7 +69,7 @@ impl<T> Sender<T> {
     }
 
     /// Sends `message` if that needs no wait.
-    #[inline]
+    #[inline(always)]
     pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
         self.0.try_send(message)
     }
@@ -178,7 +180,7 @@ impl<T> Clone for UnboundedSender<T> {
 }
 
 /// The receiving end of a channel. Dropping it closes the channel, and drops what is unread.
-pub struct Receiver<T>(Arc<Channel<T>>);
+pub struct Receiver<T>(Arc<Channel<T>>, Option<RawTask>);
 
 /// The receiving end of an [`unbounded_channel`].
 pub type UnboundedReceiver<T> = Receiver<T>;
@@ -187,8 +189,7 @@ impl<T> Receiver<T> {
     /// Waits for the next message. Gives `None` once the channel is empty and none can come.
     #[inline]
     pub fn recv(&mut self) -> impl Future<Output = Option<T>> {
-        let channel = &*self.0;
-        poll_fn(|context| channel.poll_recv(context))
+        Recv(self)
     }
 
     /// The blocking form of [`recv`](Self::recv).
@@ -204,9 +205,9 @@ impl<T> Receiver<T> {
     }
 
     /// [`recv`](Self::recv), for code that polls by hand. Only the latest waker is kept.
-    #[inline]
+    #[inline(always)]
     pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Option<T>> {
-        self.0.poll_recv(context)
+        self.0.poll_recv(&mut self.1, context.waker())
     }
 
     /// Refuses further messages. Those sent or reserved so far can still be received.
@@ -233,6 +234,18 @@ impl<T> Receiver<T> {
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
         self.0.remove_receiver();
+    }
+}
+
+/// Unlike `poll_fn`, this is sure to be inlined.
+struct Recv<'a, T>(&'a mut Receiver<T>);
+
+impl<T> Future for Recv<'_, T> {
+    type Output = Option<T>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.0.poll_recv(context)
     }
 }
 
