@@ -116,7 +116,7 @@ pub static ROWS: &[Row] = &[
         target: Some(3.0),
         setting: Setting::InProcess,
         runs: 1,
-        vsched: None,
+        vsched: Some(channel::vsched),
         peers: &[("tokio", channel::tokio)],
     },
     Row {
