@@ -4,4 +4,5 @@
 
 pub mod harness;
 pub mod kinds;
+pub mod parties;
 pub mod spinner;
