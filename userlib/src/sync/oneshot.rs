@@ -2,7 +2,7 @@
 
 //! A channel for one message.
 
-use super::wake::{Registration, wake_after};
+use super::wake::{Registration, pending_on_channel, wake_after};
 use crate::block_on;
 use crate::lock::Lock;
 use error::{RecvError, TryRecvError};
@@ -67,7 +67,7 @@ impl<T> Sender<T> {
             return Poll::Ready(());
         };
         registration.store(&mut state.sender);
-        Poll::Pending
+        pending_on_channel()
     }
 
     /// Returns `message` if it was not delivered.
@@ -122,7 +122,7 @@ impl<T> Future for Receiver<T> {
         match state.take() {
             Err(TryRecvError::Empty) => {
                 registration.store(&mut state.receiver);
-                Poll::Pending
+                pending_on_channel()
             }
             result => Poll::Ready(result.map_err(|_| RecvError(()))),
         }

@@ -7,7 +7,7 @@ use crate::ledger::{Wait, note_wait};
 use crate::lock::Lock;
 use crate::task::{Task, clone_waker, task_of};
 use std::mem;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 /// Runs `work`, which must not panic, under `lock`, and then wakes the waker that it returns.
 #[inline(always)]
@@ -67,6 +67,12 @@ impl<'a> Registration<'a> {
     pub(super) fn store(&mut self, slot: &mut Option<Waker>) {
         let waker = self.spare.take().unwrap_or_else(|| clone_waker(self.waker));
         self.spare = slot.replace(waker);
-        note_wait(|| Wait::Other(vsched_uapi::VSCHED_WAIT_CHANNEL));
     }
+}
+
+/// Tells tools that the calling task waits for the other end of a channel.
+#[inline]
+pub(super) fn pending_on_channel<T>() -> Poll<T> {
+    note_wait(|| Wait::Other(vsched_uapi::VSCHED_WAIT_CHANNEL));
+    Poll::Pending
 }

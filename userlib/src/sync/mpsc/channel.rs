@@ -7,7 +7,7 @@ use super::signal::Signal;
 use crate::lock::Locked;
 use crate::sync::WaitQueue;
 use crate::sync::gate::{Gate, Refusal, Resource, State};
-use crate::sync::wake::{Registration, wake};
+use crate::sync::wake::{Registration, pending_on_channel, wake};
 use crate::task::{RawTask, clone_waker, task_of};
 use std::collections::VecDeque;
 use std::mem;
@@ -164,7 +164,7 @@ impl<T> Channel<T> {
             return self.poll_with_new_waker(known, waker);
         }
         if self.signal.try_wait() {
-            return Poll::Pending;
+            return pending_on_channel();
         }
         self.gate.change(|state| self.pop_or_wait(state))
     }
@@ -188,7 +188,7 @@ impl<T> Channel<T> {
             }
             Err(TryRecvError::Empty) => {
                 self.signal.wait(!state.resource.is_quiet());
-                Poll::Pending
+                pending_on_channel()
             }
             Err(TryRecvError::Disconnected) => Poll::Ready(None),
         }
