@@ -321,3 +321,19 @@ fn one_file_can_be_watched_twice_and_a_regular_one_not_at_all() {
         assert!(error.to_string().contains("cannot be polled"), "{error}");
     });
 }
+
+#[test]
+fn other_processes_and_probes_need_the_module() {
+    let errors = run(builder(), async {
+        let probe = vsched::probe::Probe::start(first_cpu(), vsched::Priority::DEFAULT, MS);
+        [
+            vsched::ipc::Event::bind("event").err(),
+            vsched::ipc::Notifier::connect("event").await.err(),
+            probe.err(),
+        ]
+    });
+    for error in errors.map(Option::unwrap) {
+        assert_eq!(error.kind(), ErrorKind::NoModule);
+        assert!(error.to_string().contains("is standalone"), "{error}");
+    }
+}

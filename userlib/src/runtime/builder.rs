@@ -46,8 +46,8 @@ impl RuntimeBuilder {
     /// the environment does the same.
     ///
     /// Tasks keep their order, and preempt one another. What reaches another process fails with
-    /// [`ErrorKind::NoModule`], a task that blocks in a system call is noticed only within a
-    /// millisecond, and preemption may on rare occasions make such a call fail with `EINTR`.
+    /// [`ErrorKind::NoModule`], a task that blocks in a system call is noticed only within
+    /// 2 ms, and a call such as `poll` can fail with `EINTR` if it is preempted while it runs.
     pub fn standalone(self) -> Self {
         Self {
             is_standalone: true,

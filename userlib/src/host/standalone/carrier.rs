@@ -4,7 +4,7 @@
 
 use super::domain::Domain;
 use super::run_queue::{RunQueue, Userland};
-use super::thread::{self, Thread};
+use super::thread::{self, Thread, Wakes};
 use rustix::io::Errno;
 use rustix::thread::futex;
 use std::cell::UnsafeCell;
@@ -26,6 +26,7 @@ pub(super) struct Carrier {
     /// The futex on which it waits for the baton.
     sleep: AtomicU32,
     is_handing_off: AtomicBool,
+    pub(super) wakes: Wakes,
 }
 
 // SAFETY: Its cells are used only under the lock that `with_arbiter` takes.
@@ -43,6 +44,7 @@ impl Carrier {
             thread: UnsafeCell::default(),
             sleep: AtomicU32::new(AWAKE),
             is_handing_off: AtomicBool::new(false),
+            wakes: Wakes::default(),
         }
     }
 
@@ -137,15 +139,19 @@ impl Carrier {
         }
         let timeout =
             (timeout_ms != 0).then(|| thread::timespec(u64::from(timeout_ms) * 1_000_000));
-        let mut has_timed_out = false;
+        let (mut has_slept, mut has_timed_out) = (false, false);
         while !has_timed_out && !seat.is_released.load(Acquire) {
             // Its waker sees that it sleeps, or it sees the release.
             self.sleep.swap(ASLEEP, AcqRel);
             if !seat.is_released.load(Acquire) {
                 let result =
                     futex::wait(&self.sleep, futex::Flags::PRIVATE, ASLEEP, timeout.as_ref());
+                has_slept |= result != Err(Errno::AGAIN);
                 has_timed_out = result == Err(Errno::TIMEDOUT);
             }
+        }
+        if has_slept {
+            self.wakes.note_own();
         }
         if has_timed_out && self.with_arbiter(domain, |arbiter, host| arbiter.withdraw(seat, host))
         {

@@ -146,13 +146,12 @@ impl<'a> Userland<'a> {
         }
     }
 
-    /// Whether `seat`'s thread is ready to run. If it has blocked, the arbiter is told afterwards.
-    fn examine(&mut self, seat: &Seat) -> bool {
-        let (carrier, is_runnable) = (self.carrier(seat), self.thread(seat).is_runnable());
-        if !is_runnable && !carrier.is_handing_off() {
+    /// `seat`'s thread is not ready to run. If it has blocked, the arbiter is told afterwards.
+    fn note_asleep(&mut self, seat: &Seat) {
+        let carrier = self.carrier(seat);
+        if !carrier.is_handing_off() {
             self.sleeper = Some(carrier.seat());
         }
-        is_runnable
     }
 }
 
@@ -184,9 +183,14 @@ impl Host for Userland<'_> {
         self.thread(seat).has_woken()
     }
 
-    /// One that Linux preempted inside a system call passes too: nothing tells it apart.
+    /// One that Linux preempted while it ran in a system call passes too: nothing tells it apart.
     fn can_interrupt(&mut self, seat: &Seat) -> bool {
-        self.examine(seat)
+        let thread = self.thread(seat);
+        let Some(sleeps) = thread.sleeps_if_runnable() else {
+            self.note_asleep(seat);
+            return false;
+        };
+        self.carrier(seat).wakes.has_run_since(sleeps, thread)
     }
 
     fn is_outsider_running(&mut self) -> bool {
@@ -195,6 +199,10 @@ impl Host for Userland<'_> {
         };
         let usage = self.thread(&holder).usage();
         // Reading `/proc` costs many times more than reading the clock.
-        !usage.was_busy() && self.examine(&holder) && usage.ran_ns == 0
+        if !usage.was_busy() && !self.thread(&holder).is_runnable() {
+            self.note_asleep(&holder);
+            return false;
+        }
+        usage.ran_ns == 0
     }
 }

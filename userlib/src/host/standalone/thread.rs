@@ -10,7 +10,8 @@ use rustix::time::{ClockId, Timespec};
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::io::{self, Write};
-use std::mem;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{mem, str};
 
 /// The `si_code` of our `SIGURG`. A process may use any negative one that Linux does not.
 pub(crate) const SIGNAL_CODE: c_int = -0x76;
@@ -66,6 +67,40 @@ impl Usage {
     }
 }
 
+/// The last time that a thread is known to have woken.
+///
+/// One that has been woken and has not run yet is still inside its system call, which a signal
+/// would fail with `EINTR`.
+#[derive(Default)]
+pub(super) struct Wakes {
+    sleeps: AtomicU64,
+    /// Its CPU time when that count was first seen.
+    ran: AtomicU64,
+}
+
+impl Wakes {
+    /// The calling thread has just woken.
+    pub(super) fn note_own(&self) {
+        // SAFETY: All zeros is a valid `rusage`, and the call writes one.
+        let usage = unsafe {
+            let mut usage = mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            usage
+        };
+        self.ran.store(0, Relaxed);
+        self.sleeps.store(usage.ru_nvcsw as u64, Relaxed);
+    }
+
+    /// Whether `thread` is known to have run since the last of its `sleeps`.
+    pub(super) fn has_run_since(&self, sleeps: u64, thread: &Thread) -> bool {
+        let ran = thread.ran();
+        if self.sleeps.swap(sleeps, Relaxed) != sleeps {
+            self.ran.store(ran, Relaxed);
+        }
+        ran > self.ran.load(Relaxed)
+    }
+}
+
 impl Thread {
     pub(super) fn current() -> Self {
         let mut this = Self {
@@ -77,15 +112,20 @@ impl Thread {
         this
     }
 
-    /// Takes another look at its clock.
-    pub(super) fn usage(&self) -> Usage {
+    /// Its CPU time, in nanoseconds.
+    fn ran(&self) -> u64 {
         // SAFETY: All zeros is a time, and the call writes one.
         let time = unsafe {
             let mut time = mem::zeroed();
             libc::clock_gettime(self.clock, &mut time);
             time
         };
-        let (ran, now) = (time.tv_sec as u64 * SECOND + time.tv_nsec as u64, now());
+        time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+    }
+
+    /// Takes another look at its clock.
+    pub(super) fn usage(&self) -> Usage {
+        let (ran, now) = (self.ran(), now());
         let (had_run, then) = self.seen.replace((ran, now));
         Usage {
             ran_ns: ran.saturating_sub(had_run),
@@ -114,13 +154,32 @@ impl Thread {
         is_real_time
     }
 
-    /// The letter that `ps` shows.
-    fn state(&self) -> io::Result<u8> {
-        let (mut path, mut text) = ([0; 40], [0; 48]);
-        write!(&mut path[..], "/proc/self/task/{}/stat", self.id)?;
+    /// Reads as much of its `file` in `/proc` as fits.
+    fn read<'a>(&self, file: &str, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let mut path = [0; 40];
+        write!(&mut path[..], "/proc/self/task/{}/{file}", self.id)?;
         let path = CStr::from_bytes_until_nul(&path).unwrap_or_default();
         let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-        rustix::io::read(file, &mut text)?;
+        let length = rustix::io::read(file, &mut *buffer)?;
+        Ok(&buffer[..length])
+    }
+
+    /// How often it has slept, or `None` if it is asleep now.
+    pub(super) fn sleeps_if_runnable(&self) -> Option<u64> {
+        let mut buffer = [0; 4096];
+        let text = self.read("status", &mut buffer).ok()?;
+        let lines = || text.split(|&byte| byte == b'\n');
+        let field = |name: &[u8]| lines().find_map(|line| line.strip_prefix(name));
+        field(b"State:\tR")?;
+        // With hundreds of groups, it is past the buffer.
+        let count = field(b"voluntary_ctxt_switches:\t").and_then(|it| str::from_utf8(it).ok());
+        Some(count.and_then(|it| it.parse().ok()).unwrap_or(0))
+    }
+
+    /// The letter that `ps` shows.
+    fn state(&self) -> io::Result<u8> {
+        let mut buffer = [0; 48];
+        let text = self.read("stat", &mut buffer)?;
         // It starts `ID (NAME) STATE`. The name is short and may hold anything; numbers follow.
         let name_end = text.iter().rposition(|&byte| byte == b')');
         let state = name_end.and_then(|end| text.get(end + 2));
