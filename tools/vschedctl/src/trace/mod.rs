@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 /// How often the rings are emptied, and new members are looked for.
 const PERIOD: Duration = Duration::from_millis(10);
 /// Tracing ends by itself after this long, so that it does not outlive a tool that is killed.
-const LEASE: Duration = Duration::from_secs(2);
+const LEASE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Options {
