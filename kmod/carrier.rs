@@ -204,6 +204,8 @@ impl Carrier {
         }
         if self.has_blocked.swap(false, Relaxed) {
             self.with_arbiter(|arbiter, linux| arbiter.unblock(self.seat(), linux));
+        } else if self.seat.shared.attention.load(Relaxed) & VSCHED_ATTN_RECHECK != 0 {
+            self.with_arbiter(|arbiter, _| arbiter.resume_chase());
         }
     }
 

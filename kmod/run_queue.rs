@@ -278,6 +278,10 @@ impl Host for Linux<'_> {
         self.thread(seat).can_interrupt()
     }
 
+    fn may_be_running(&mut self, seat: &Seat) -> bool {
+        self.thread(seat) == Thread::current()
+    }
+
     fn is_outsider_running(&mut self) -> bool {
         let current = Thread::current();
         // SAFETY: Interrupts are off.

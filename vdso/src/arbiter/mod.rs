@@ -60,6 +60,11 @@ pub trait Host {
     fn is_runnable(&mut self, seat: &Seat) -> bool;
     /// Whether a signal would reach `seat`'s thread at once, and interrupt no system call.
     fn can_interrupt(&mut self, seat: &Seat) -> bool;
+    /// Whether `seat`'s thread may have the CPU. A host that says no must call
+    /// [`Arbiter::resume_chase`] when it gets that.
+    fn may_be_running(&mut self, _: &Seat) -> bool {
+        true
+    }
     /// Whether the alarm has interrupted a thread that is no carrier.
     fn is_outsider_running(&mut self) -> bool;
 }

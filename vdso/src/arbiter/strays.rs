@@ -6,7 +6,7 @@ use super::{Arbiter, Host, NEVER, TICK_NS};
 use crate::sync::Ordering::*;
 use vsched_uapi::*;
 
-/// The first wait for a stray to come back to user space. Each further one is twice as long.
+/// The first wait for a stray to come back to user space. Each further one is a quarter longer.
 const FIRST_RETRY_NS: u64 = 25_000;
 
 /// Strays that one attempt looks at.
@@ -54,6 +54,12 @@ impl Arbiter {
         self.strays.front().is_some() && self.chase.is_due
     }
 
+    /// A stray has been given the CPU, and may now leave its system call.
+    pub fn resume_chase(&mut self) {
+        self.chase.begin();
+        self.chase.retry_at = NEVER;
+    }
+
     /// Chooses the strays that can be signalled now, and sets the alarm for the others.
     #[must_use]
     pub fn chase(&mut self, host: &mut impl Host) -> Victims {
@@ -78,14 +84,15 @@ impl Arbiter {
                 // At the end of a section, it hands off by itself.
                 && seat.shared.section.load(Relaxed) == 0
             {
-                match host.can_interrupt(&seat).then(|| slots.next()).flatten() {
-                    Some(slot) => {
+                match host.can_interrupt(&seat).then(|| slots.next()) {
+                    Some(Some(slot)) => {
                         seat.shared
                             .attention
                             .fetch_or(VSCHED_ATTN_SIGNALLED, Relaxed);
                         *slot = seat.thread();
                     }
-                    None => must_retry = true,
+                    Some(None) => must_retry = true,
+                    None => must_retry |= host.may_be_running(&seat),
                 }
             }
             if Some(node) == last {
@@ -96,7 +103,7 @@ impl Arbiter {
         // From a tick's length on, the tick itself does the retrying.
         if must_retry && self.chase.retry_at == NEVER && self.chase.retry_after < TICK_NS {
             self.chase.retry_at = host.now() + self.chase.retry_after;
-            self.chase.retry_after *= 2;
+            self.chase.retry_after += self.chase.retry_after / 4;
             self.clock.is_stale = true;
             self.arm(host);
         }
