@@ -6,8 +6,9 @@ use super::builder::{Plan, header};
 use super::cell::{Cell, Outcome, Place};
 use super::extras::Extras;
 use super::raw::Header;
-use super::{Body, Builder, JoinHandle, Kind, RawTask, Task};
+use super::{Body, Builder, JoinHandle, Kind, RawTask, Task, state};
 use crate::carrier::Role;
+use crate::lock::{Lock, Locked};
 use crate::runtime::{Member, shut_down};
 use crate::{Error, ErrorKind, Result};
 use std::cell::UnsafeCell;
@@ -15,7 +16,8 @@ use std::fmt;
 use std::mem::{MaybeUninit, offset_of};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+use std::sync::atomic::AtomicPtr;
+use std::time::Duration;
 use vsched_vdso::node::{Node, Ptr};
 use vsched_vdso::ring::Ring;
 
@@ -48,7 +50,7 @@ pub struct StaticTask<const BYTES: usize> {
 /// The part that is the same for every size. Its header ends it, so that the future follows that.
 #[repr(C, align(16))]
 struct Room {
-    is_taken: AtomicBool,
+    is_taken: Lock<bool>,
     slot: UnsafeCell<MaybeUninit<Slot>>,
     header: UnsafeCell<MaybeUninit<Header>>,
 }
@@ -109,12 +111,38 @@ impl<const BYTES: usize> StaticTask<BYTES> {
     pub const fn new() -> Self {
         Self {
             room: Room {
-                is_taken: AtomicBool::new(false),
+                is_taken: Lock::new(false),
                 slot: UnsafeCell::new(MaybeUninit::uninit()),
                 header: UnsafeCell::new(MaybeUninit::uninit()),
             },
             rest: UnsafeCell::new(MaybeUninit::uninit()),
         }
+    }
+
+    /// It is a live task only while the room is taken.
+    fn task(&'static self) -> RawTask {
+        // SAFETY: The offset is within `self`.
+        RawTask(unsafe { NonNull::from(self).byte_add(offset_of!(Room, header)) }.cast())
+    }
+
+    /// A joiner can get a result just before the carrier, or a waker, lets go of the task.
+    fn lock_when_free(&'static self) -> Result<Locked<'static, bool>> {
+        const PAUSE: Duration = Duration::from_micros(50);
+        const PAUSES: u32 = 2000;
+        for _ in 0..PAUSES {
+            // The room is filled and emptied under this lock.
+            let is_taken = self.room.is_taken.lock();
+            if !*is_taken {
+                return Ok(is_taken);
+            }
+            if !self.task().has_ended() || self.task().is(state::HANDLE) {
+                break;
+            }
+            drop(is_taken);
+            std::thread::sleep(PAUSE);
+        }
+        let text = "the static task is in use: wait for it to end, and drop its handles";
+        Err(Error::new(ErrorKind::Limit, text))
     }
 
     fn start<B: Body>(
@@ -134,21 +162,16 @@ impl<const BYTES: usize> StaticTask<BYTES> {
                 "the future does not fit in this StaticTask: give that more BYTES"
             );
         }
-        if self.room.is_taken.swap(true, Acquire) {
-            let text = "the static task is in use: wait for it to end, and drop its handles";
-            return Err(Error::new(ErrorKind::Limit, text));
-        }
-        let slot = self.room.slot.get().cast::<Slot>();
-        // SAFETY: We have taken the room, and the future fits. The owner is dropped after the extras.
-        let task = unsafe {
-            let task = RawTask(
-                NonNull::from(self)
-                    .byte_add(offset_of!(Room, header))
-                    .cast(),
-            );
+        // SAFETY: The slot's owner is dropped after its extras.
+        let extras = unsafe { Extras::new(member, plan.name.take(), kind, plan.priority) };
+        let mut is_taken = self.lock_when_free()?;
+        *is_taken = true;
+        let (task, slot) = (self.task(), self.room.slot.get().cast::<Slot>());
+        // SAFETY: We have taken the room.
+        unsafe {
             slot.write(Slot {
                 link: Node::default(),
-                extras: Extras::new(member, plan.name.take(), kind, plan.priority),
+                extras,
                 owner: member.share(),
             });
             task.0.write(Header {
@@ -161,8 +184,8 @@ impl<const BYTES: usize> StaticTask<BYTES> {
                     plan.priority,
                 )
             });
-            task
-        };
+        }
+        drop(is_taken);
         let statics = member.statics.lock();
         if statics.is_closed {
             drop(statics);
@@ -172,7 +195,7 @@ impl<const BYTES: usize> StaticTask<BYTES> {
         }
         statics.slots.push_back(link(task));
         drop(statics);
-        // SAFETY: As above. Its handle is ours.
+        // SAFETY: As above, and the future fits. Its handle is ours.
         let handle = unsafe { Cell::<B, true>::fill(task, body) };
         plan.launch(member, task, home);
         Ok(handle)
@@ -184,9 +207,12 @@ impl Room {
     ///
     /// The slot must be filled, and nothing may refer to it.
     unsafe fn vacate(&self) {
+        let mut is_taken = self.is_taken.lock();
         // SAFETY: The caller vouches for it.
-        unsafe { (*self.slot.get()).assume_init_drop() };
-        self.is_taken.store(false, Release);
+        let slot = unsafe { (*self.slot.get()).assume_init_read() };
+        *is_taken = false;
+        drop(is_taken);
+        drop(slot);
     }
 }
 
@@ -209,8 +235,9 @@ pub(super) unsafe fn free(task: RawTask) {
 
 impl<const BYTES: usize> fmt::Debug for StaticTask<BYTES> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_taken = *self.room.is_taken.lock();
         f.debug_struct("StaticTask")
-            .field("is_taken", &self.room.is_taken)
+            .field("is_taken", &is_taken)
             .finish_non_exhaustive()
     }
 }
