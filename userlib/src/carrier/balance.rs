@@ -159,8 +159,9 @@ impl Carrier {
             is_pinned(refuge);
             member.set_open(refuge, true);
         }
-        if meant.cpu != refuge.cpu {
+        if meant.cpu != refuge.cpu && meant.is_open() {
             member.set_open(meant, false);
+            member.count_displaced();
         }
         refuge.cpu == here.cpu
     }

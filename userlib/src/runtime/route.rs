@@ -97,6 +97,14 @@ impl Member {
         open
     }
 
+    /// A lane has closed. A task that follows its carrier is never placed, which would count it.
+    #[cold]
+    pub(crate) fn count_displaced(&self) {
+        for task in self.tasks() {
+            self.cpus_for(task.0);
+        }
+    }
+
     /// Brings the carrier of the thread `task` within its affinity.
     pub(crate) fn confine(&self, task: RawTask) {
         let (cpus, bound) = (self.cpus_for(task), task.node().carrier());
