@@ -7,7 +7,7 @@ use crate::runtime::{Lane, Member};
 use crate::{Priority, Result};
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 use vsched_uapi::*;
@@ -120,6 +120,15 @@ impl Member {
             self.kick(lane, post.id);
         }
         has_moved
+    }
+
+    /// The addresses of the tasks that are in mid-turn: running, preempted or in a system call.
+    pub(crate) fn running_tasks(&self) -> BTreeSet<u64> {
+        let crew = self.crew.lock();
+        crew.posts
+            .keys()
+            .map(|&id| self.seat(id).task.load(Relaxed))
+            .collect()
     }
 
     /// Starts a general carrier on `lane`, unless that has as many as it may.

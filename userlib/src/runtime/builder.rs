@@ -151,7 +151,8 @@ impl RuntimeBuilder {
     }
 
     /// The most coroutines that can be preempted or blocked in system calls at once on one CPU.
-    /// Beyond it, the next waits for one of them. It is 512 by default, and at most 4,095.
+    /// Beyond it, the next waits for one of them, and so do this runtime's less urgent tasks there.
+    /// It is 512 by default, and at most 4,095.
     pub fn max_carriers(self, count: u32) -> Self {
         Self {
             max_carriers: Some(count),

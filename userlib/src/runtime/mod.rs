@@ -49,6 +49,10 @@ pub(crate) fn main_output<T>(result: Result<T, JoinError>) -> T {
 /// Dropping it aborts its tasks, and waits until they have ended or a second passes in which none
 /// does. A forked child must not return from the task that forked it. There, all that belongs to
 /// the parent's runtime fails or does nothing, and a new runtime works.
+///
+/// Linux gives a thread or a process the affinity of whoever starts it, which for a task is one
+/// CPU. `fork` widens it again, but `posix_spawn` and `std::thread::spawn` do not. So start a wide
+/// thread pool outside any task, and give a wide `Command` a `pre_exec` hook, which makes it fork.
 #[derive(Debug)]
 pub struct Runtime(Handle);
 

@@ -3,8 +3,9 @@
 //! Ending a member's tasks, and leaving the domain.
 
 use super::Member;
+use crate::Priority;
 use crate::carrier::{Carrier, Section};
-use crate::task::Task;
+use crate::task::{Loan, Task};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -91,6 +92,20 @@ impl Member {
         tasks
     }
 
+    /// Those of `tasks` that have only to unwind must not starve behind one that spins.
+    fn lift_past_runners(&self, tasks: &[Task], loans: &mut Vec<Loan>) {
+        let running = self.running_tasks();
+        let is_running = |task: &&Task| running.contains(&(task.0.address() as u64));
+        let priorities = tasks
+            .iter()
+            .filter(is_running)
+            .map(Task::effective_priority);
+        let Some(best) = priorities.min() else { return };
+        let above = Priority::new(best.get().saturating_sub(1));
+        let is_behind = |task: &&Task| !is_running(task) && task.effective_priority() > above;
+        loans.extend(tasks.iter().filter(is_behind).map(|task| task.lend(above)));
+    }
+
     pub(super) fn shut_down(self: &Arc<Self>, patience: Patience) -> Result<(), ShutdownError> {
         self.lanes()
             .iter()
@@ -101,10 +116,15 @@ impl Member {
         let caller = crate::task::try_current().filter(|task| tasks.contains(task));
         tasks.retain(|task| Some(task) != caller.as_ref());
         tasks.iter().for_each(Task::abort);
+        let (mut loans, mut last) = (Vec::new(), usize::MAX);
         patience.wait(|| {
             tasks.retain(|task| !task.is_finished());
+            if std::mem::replace(&mut last, tasks.len()) == tasks.len() {
+                self.lift_past_runners(&tasks, &mut loans);
+            }
             tasks.len()
         });
+        drop(loans);
 
         self.has_left.store(true, Relaxed);
         caller.inspect(Task::abort);
