@@ -5,4 +5,7 @@
 pub mod harness;
 pub mod kinds;
 pub mod parties;
+pub mod registers;
+pub mod scene;
 pub mod spinner;
+pub mod system;

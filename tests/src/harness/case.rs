@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
+use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -26,7 +27,7 @@ const RETURNED: i32 = 86;
 /// A function that passes by returning.
 pub struct Case {
     pub(super) name: &'static str,
-    pub(super) cpus: usize,
+    pub(super) cpus: RangeInclusive<usize>,
     body: fn(),
     timeout: u32,
 }
@@ -42,7 +43,7 @@ impl Case {
     pub fn new(name: &'static str, body: fn()) -> Self {
         Self {
             name,
-            cpus: 1,
+            cpus: 1..=usize::MAX,
             body,
             timeout: 60,
         }
@@ -50,6 +51,13 @@ impl Case {
 
     /// Leaves the case out of the plan where there are fewer CPUs than this.
     pub fn cpus(self, cpus: usize) -> Self {
+        let cpus = cpus..=*self.cpus.end();
+        Self { cpus, ..self }
+    }
+
+    /// Leaves the case out of the plan where there are more CPUs than this.
+    pub fn max_cpus(self, cpus: usize) -> Self {
+        let cpus = *self.cpus.start()..=cpus;
         Self { cpus, ..self }
     }
 

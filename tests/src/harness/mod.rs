@@ -113,7 +113,7 @@ fn run(mut cases: Vec<&Case>, show: Show) -> i32 {
         println!("1..0 # SKIP /dev/vsched is missing: load vsched.ko");
         return SKIP;
     }
-    cases.retain(|case| case.cpus <= cpus());
+    cases.retain(|case| case.cpus.contains(&cpus()));
     println!("1..{}", cases.len());
 
     let mut code = PASS;
