@@ -89,13 +89,22 @@ pub fn faults() -> i64 {
     }
 }
 
-/// The context switches so far of this process's threads, apart from its first.
-pub fn context_switches() -> u64 {
+/// The `status` files of this process's threads, apart from its first.
+fn statuses() -> impl Iterator<Item = String> {
     let first = process::id().to_string();
     let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let statuses = threads
-        .filter(|thread| thread.file_name() != *first)
-        .filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
+    threads
+        .filter(move |thread| thread.file_name() != *first)
+        .filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok())
+}
+
+/// Whether all of this process's threads sleep, apart from its first.
+pub fn others_sleep() -> bool {
+    statuses().all(|status| status.contains("State:\tS"))
+}
+
+/// The context switches so far of this process's threads, apart from its first.
+pub fn context_switches() -> u64 {
     let count = |line: &str| {
         line.split_once("ctxt_switches:")?
             .1
@@ -103,7 +112,7 @@ pub fn context_switches() -> u64 {
             .parse::<u64>()
             .ok()
     };
-    statuses
+    statuses()
         .map(|status| status.lines().filter_map(count).sum::<u64>())
         .sum()
 }

@@ -14,7 +14,7 @@ use vsched::{Priority, Runtime, thread, yield_now};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, shared};
 use vsched_tests::scene::*;
-use vsched_tests::system::context_switches;
+use vsched_tests::system::{context_switches, others_sleep};
 
 const SPINNER: Spinner = Spinner(0);
 const COUNT: Word = Word(0);
@@ -284,7 +284,7 @@ fn unreached_timeouts_cost_no_system_call() {
 }
 
 fn idle_domain_is_silent() {
-    let runtime = Runtime::new().unwrap();
+    let runtime = Runtime::builder().thread_keep_alive(MS).build().unwrap();
     for kind in KINDS {
         start(kind, on(&runtime, HIGH), async {
             sleep(MS).await;
@@ -299,7 +299,8 @@ fn idle_domain_is_silent() {
         std::thread::sleep(time);
         activity() == before
     };
-    // The tick stops when it finds no work.
+    // Surplus carriers retire, and the tick stops when it finds no work.
+    until(others_sleep);
     until(|| is_silent_for(300 * MS));
     assert!(is_silent_for(700 * MS));
 }
