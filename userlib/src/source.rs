@@ -255,9 +255,10 @@ pub(crate) struct Source {
     member: Arc<Member>,
     index: u32,
     slot: NonNull<Slot>,
+    shared: NonNull<vsched_source>,
 }
 
-// SAFETY: The pointer is a borrow from the member, which is `Sync`.
+// SAFETY: The pointers are borrows from the member, which is `Sync`.
 unsafe impl Send for Source {}
 // SAFETY: As above.
 unsafe impl Sync for Source {}
@@ -283,6 +284,7 @@ impl Source {
             member: member.share(),
             index,
             slot,
+            shared: member.source(index).into(),
         })
     }
 
@@ -302,11 +304,18 @@ impl Source {
         unsafe { self.slot.as_ref() }
     }
 
+    /// A forked child does not have it.
+    #[inline]
+    fn shared(&self) -> &vsched_source {
+        // SAFETY: It lives as long as the member.
+        unsafe { self.shared.as_ref() }
+    }
+
     /// The present. All that has happened so far comes before it.
     #[inline]
     pub(crate) fn now(&self) -> Epoch {
         if !self.member.host.is_inherited() {
-            let shared = self.member.source(self.index);
+            let shared = self.shared();
             if shared.ready.load(Relaxed) != 0 {
                 self.catch_up();
             }
@@ -316,8 +325,7 @@ impl Source {
 
     #[inline(never)]
     fn catch_up(&self) {
-        self.slot()
-            .harvest(&Section::enter(), self.member.source(self.index), 0);
+        self.slot().harvest(&Section::enter(), self.shared(), 0);
     }
 
     /// Whether any of `bits` has come between `since` and the last call of [`Self::now`].
@@ -337,7 +345,7 @@ impl Source {
     ) -> Poll<Result<u32>> {
         let (member, slot, waker) = (self.member(), self.slot(), context.waker());
         member.check_running()?;
-        let (shared, waker) = (member.source(self.index), waker.clone());
+        let (shared, waker) = (self.shared(), waker.clone());
         let section = Section::enter();
         let me = section.carrier_of(member);
         let lane = member.lane_near(me);
@@ -383,13 +391,13 @@ impl Source {
     pub(crate) fn watch(&self, watcher: Arc<dyn Watcher>) -> u32 {
         let mut state = self.slot().state.lock();
         state.watcher = Some(watcher);
-        self.member.source(self.index).ignored.store(0, Relaxed);
+        self.shared().ignored.store(0, Relaxed);
         state.history.since((1 << BITS) - 1, Epoch::default())
     }
 
     /// Has its events posted to `place` from now on.
     pub(crate) fn aim(&self, place: Place) {
-        let shared = self.member.source(self.index);
+        let shared = self.shared();
         shared.interest.store(place.0, Release);
         fence(SeqCst);
         // The event for these bits may be starved, or in a lane that has closed.
@@ -399,13 +407,13 @@ impl Source {
     }
 
     /// The caller has left its waker with the watcher. Wakes it if `place` has lost its carriers.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note_wait(&self, place: Place, context: &Context<'_>) {
         let member = self.member();
         if let Some(me) = Carrier::of(member) {
             me.note_wait(|| Wait::Source(self.index, VSCHED_READY_BELL));
         }
-        if !member.lane(place.cpu()).is_open() || member.check_running().is_err() {
+        if !member.lane(place.cpu()).is_open() || member.has_left() {
             context.waker().wake_by_ref();
         }
     }
@@ -413,7 +421,7 @@ impl Source {
     /// The news that its watcher has yet to hear.
     #[inline]
     pub(crate) fn unheard(&self) -> u32 {
-        self.member.source(self.index).ready.load(Acquire)
+        self.shared().ready.load(Acquire)
     }
 }
 
@@ -425,7 +433,7 @@ impl Drop for Source {
         }
         member.host.unbind(self.index);
         let earlier = std::mem::take(&mut *self.slot().state.lock());
-        let shared = member.source(self.index);
+        let shared = self.shared();
         shared.interest.store(0, Relaxed);
         shared.ready.store(0, Relaxed);
         member.sources.free.lock().0.push(self.index);
@@ -436,29 +444,50 @@ impl Drop for Source {
 /// Wakes the tasks whose sources have fired on `lane`, the most urgent first.
 pub(crate) fn drain(section: &Section, member: &Member, lane: &Lane) {
     let priority = Key::load(&lane.shared().event_key).priority();
-    let harvest = |index: u32| {
-        member
-            .sources
-            .slot(index)
-            .inspect(|slot| slot.harvest_event(section, member.source(index), 0, priority));
-    };
-    let take = |word: &AtomicU64| {
-        if word.load(Relaxed) == 0 {
-            0
-        } else {
-            word.swap(0, Acquire)
-        }
-    };
     let shared = lane.shared();
     let best = shared.event_source.load(Relaxed) % VSCHED_MAX_SOURCES;
-    let bit = 1 << (best % 64);
-    if shared.sources[best as usize / 64].fetch_and(!bit, Acquire) & bit != 0 {
-        harvest(best);
+    let (word, bit) = (best as usize / 64, 1 << (best % 64));
+    // The usual case is that it has fired alone.
+    let (group, summary) = (&shared.source_groups[word / 64], 1 << (word % 64));
+    group.fetch_and(!summary, Acquire);
+    let fired = shared.sources[word].swap(0, Acquire);
+    if fired & bit != 0 {
+        harvest(section, member, best, priority);
     }
-    for (group, words) in shared.source_groups.iter().enumerate() {
+    let groups = shared.source_groups.iter().map(|group| group.load(Relaxed));
+    if groups.fold(fired & !bit, |any, group| any | group) != 0 {
+        drain_others(section, member, shared, (word, fired & !bit), priority);
+    }
+}
+
+/// The rest of [`drain`], starting with a word of bits that it has taken.
+#[inline(never)]
+fn drain_others(
+    section: &Section,
+    member: &Member,
+    lane: &vsched_lane,
+    taken: (usize, u64),
+    priority: u32,
+) {
+    let take = |word: &AtomicU64| match word.load(Relaxed) {
+        0 => 0,
+        _ => word.swap(0, Acquire),
+    };
+    let harvest_word = |(word, fired): (usize, u64)| {
+        ones(fired).for_each(|bit| harvest(section, member, (word * 64 + bit) as u32, priority));
+    };
+    harvest_word(taken);
+    for (group, words) in lane.source_groups.iter().enumerate() {
         for word in ones(take(words)).map(|word| group * 64 + word) {
-            ones(take(&shared.sources[word])).for_each(|bit| harvest((word * 64 + bit) as u32));
+            harvest_word((word, take(&lane.sources[word])));
         }
+    }
+}
+
+#[inline(always)]
+fn harvest(section: &Section, member: &Member, index: u32, priority: u32) {
+    if let Some(slot) = member.sources.slot(index) {
+        slot.harvest_event(section, member.source(index), 0, priority);
     }
 }
 

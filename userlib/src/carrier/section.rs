@@ -43,6 +43,17 @@ impl Section {
         self.carrier().filter(|me| me.belongs_to(member))
     }
 
+    /// Ends it without giving way, for a task that is about to wait. If the task runs on instead, more
+    /// urgent work waits for the end of its next section, or for the next tick.
+    #[inline]
+    pub(crate) fn end_before_waiting(self) {
+        if let Some(me) = std::mem::ManuallyDrop::new(self).carrier() {
+            let section = &me.shared().section;
+            compiler_fence(SeqCst);
+            section.store(section.load(Relaxed) - 1, Relaxed);
+        }
+    }
+
     /// Has the arbiter read `lane` before work of `priority` could be kept waiting.
     pub(crate) fn sync(&self, member: &Member, lane: &Lane, priority: u32) {
         match self

@@ -8,7 +8,7 @@ use crate::Priority;
 use crate::carrier::Section;
 use crate::lock::Lock;
 use crate::source::Watcher;
-use crate::task::{self, Loan, RawTask, Task};
+use crate::task::{self, Loan, RawTask, Task, task_of};
 use std::collections::VecDeque;
 use std::task::Waker;
 use vsched_uapi::VSCHED_PRIORITIES;
@@ -29,7 +29,9 @@ pub(super) enum News {
 pub(super) struct Board(Lock<State>);
 
 struct State {
+    /// It is kept from one wait to the next, which saves cloning it.
     waker: Option<Waker>,
+    is_waiting: bool,
     /// The links with news, by their loans and then in order of arrival.
     queue: VecDeque<(u32, Token)>,
     /// By token, the loan of a link that is in the queue.
@@ -45,6 +47,29 @@ struct State {
 }
 
 impl State {
+    /// Has the next news wake `waker`. Returns false if that is not the one that it keeps.
+    #[inline]
+    fn wait(&mut self, waker: &Waker) -> bool {
+        self.is_waiting = self
+            .waker
+            .as_ref()
+            .is_some_and(|kept| kept.will_wake(waker));
+        self.is_waiting
+    }
+
+    /// Wakes a task here. A foreign waker is user code, and is returned to be woken outside the lock.
+    #[inline]
+    fn wake(&mut self) -> Option<Waker> {
+        if !std::mem::take(&mut self.is_waiting) {
+            return None;
+        }
+        match task_of(self.waker.as_ref()?) {
+            Some(task) => task.wake(),
+            None => return self.waker.take(),
+        }
+        None
+    }
+
     #[inline]
     fn enqueue(&mut self, token: Token, loan: u32) {
         if self.queued[token] == Some(loan) {
@@ -60,11 +85,16 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, token: Token) {
         if self.queued[token].take().is_some() {
-            self.queue.retain(|other| other.1 != token);
+            self.search_and_remove(token);
         }
+    }
+
+    #[cold]
+    fn search_and_remove(&mut self, token: Token) {
+        self.queue.retain(|other| other.1 != token);
     }
 
     #[inline]
@@ -126,6 +156,7 @@ impl Board {
     pub(super) fn new() -> Self {
         Self(Lock::new(State {
             waker: None,
+            is_waiting: false,
             queue: VecDeque::new(),
             queued: Vec::new(),
             callers: None,
@@ -158,31 +189,48 @@ impl Board {
                 state.enqueue(token, loan);
                 state.raise(loan);
             }
-            state.waker.take()
+            state.wake()
         })
     }
 
     /// Takes the most urgent news, whose loan then lasts until the next is taken or it is finished.
-    #[inline]
-    pub(super) fn take(&self) -> Option<News> {
+    /// If there is none, the next wakes `waker`.
+    #[inline(always)]
+    pub(super) fn take(&self, waker: Option<&Waker>) -> Option<News> {
         let mut state = self.0.lock();
         let news = state.take();
         state.settle();
-        news
+        match waker {
+            Some(waker) if news.is_none() && !state.wait(waker) => {
+                drop(state);
+                self.keep_and_take(waker)
+            }
+            _ => news,
+        }
     }
 
-    /// Has `waker` woken by the next news. Returns false if some waits to be taken.
-    #[inline]
-    pub(super) fn register(&self, waker: &Waker) -> bool {
+    #[cold]
+    fn keep_and_take(&self, waker: &Waker) -> Option<News> {
+        self.keep(waker);
+        self.take(None)
+    }
+
+    /// Has `waker` woken by the next news.
+    #[inline(always)]
+    pub(super) fn register(&self, waker: &Waker) {
+        if !self.0.lock().wait(waker) {
+            self.keep(waker);
+        }
+    }
+
+    #[cold]
+    fn keep(&self, waker: &Waker) {
         let waker = waker.clone();
         let mut state = self.0.lock();
-        let (earlier, is_empty) = (
-            state.waker.replace(waker),
-            state.queue.is_empty() && state.callers.is_none(),
-        );
+        state.is_waiting = true;
+        let earlier = state.waker.replace(waker);
         drop(state);
         drop(earlier);
-        is_empty
     }
 
     /// Ends the loan of the call on `token`, and forgets that link's news.
@@ -216,7 +264,7 @@ impl Watcher for Board {
         self.0.within(section, |state| {
             state.callers = Some(state.callers.unwrap_or(NO_LOAN).min(priority));
             state.raise(priority);
-            state.waker.take()
+            state.wake()
         })
     }
 }

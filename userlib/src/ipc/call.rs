@@ -13,6 +13,7 @@ use crate::carrier::Section;
 use crate::task::RawTask;
 use crate::{Error, ErrorKind, Priority, Result, block_on};
 use std::borrow::Borrow;
+use std::convert::Infallible;
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
@@ -209,14 +210,37 @@ impl<Q: Message, R: Message> Server<Q, R> {
     /// Answers each call with `handler`, passing over corrupt ones. It returns only with an error.
     pub async fn serve(&mut self, mut handler: impl FnMut(Q::Owned) -> R::Owned) -> Error {
         loop {
-            let served = (self.recv().await).and_then(|request| {
-                let reply = handler(request.read()?);
-                request.reply(reply.borrow())
-            });
-            match served {
-                Err(error) if error.kind() != ErrorKind::Corrupt => return error,
-                _ => {}
+            let Err(error) = self.serve_until_error(&mut handler).await;
+            if error.kind() != ErrorKind::Corrupt {
+                return error;
             }
+        }
+    }
+
+    async fn serve_until_error(
+        &mut self,
+        mut handler: impl FnMut(Q::Owned) -> R::Owned,
+    ) -> Result<Infallible> {
+        let mut request = self.recv().await?;
+        loop {
+            let reply = handler(request.read()?);
+            request = request.reply_then_recv(reply.borrow()).await?;
+        }
+    }
+
+    /// Sends the reply that is in place. The caller is then ready before the end of its loan can let
+    /// anything else run.
+    #[inline]
+    fn finish(&mut self, section: &Section, token: Token) {
+        let hub = &mut self.hub;
+        hub.link(token).set_loan(None);
+        hub.board.finish(section, token);
+        let link = hub.link_mut(token);
+        link.incoming.step();
+        link.outgoing.step();
+        link.ring(section, None);
+        if link.is_gone() {
+            hub.close(token);
         }
     }
 
@@ -249,7 +273,7 @@ pub struct Request<'a, Q: Message, R: Message> {
     token: Token,
 }
 
-impl<Q: Message, R: Message> Request<'_, Q, R> {
+impl<'a, Q: Message, R: Message> Request<'a, Q, R> {
     /// A copy of what the caller sent.
     #[inline]
     pub fn read(&self) -> Result<Q::Owned> {
@@ -291,28 +315,49 @@ impl<Q: Message, R: Message> Request<'_, Q, R> {
         })
     }
 
+    /// [`Self::reply`] and then [`Server::recv`], for less: a more urgent caller resumes when this
+    /// task waits, and does not preempt it just before. If the task goes on to other work instead,
+    /// as in a `join!`, that caller may be up to a millisecond late.
     #[inline]
-    fn answer(self, fill: impl FnOnce(&mut Link) -> Result<()>) -> Result<()> {
-        self.server.hub.member().check_process()?;
-        fill(self.server.hub.link_mut(self.token))?;
-        ManuallyDrop::new(self).finish();
+    pub async fn reply_then_recv(mut self, reply: &R::Data) -> Result<Self> {
+        self.fill(|link| link.outgoing.fill::<R>(|draft| R::write(reply, draft)))?;
+        let (server, token) = self.into_parts();
+        let mut answered = Some(token);
+        let token = poll_fn(|context| {
+            let section = Section::enter();
+            if let Some(token) = answered.take() {
+                server.finish(&section, token);
+            }
+            let next = server.poll_call(Some(context));
+            if next.is_pending() {
+                section.end_before_waiting();
+            }
+            next
+        })
+        .await?;
+        Ok(Self { server, token })
+    }
+
+    #[inline]
+    fn answer(mut self, fill: impl FnOnce(&mut Link) -> Result<()>) -> Result<()> {
+        self.fill(fill)?;
+        let (server, token) = self.into_parts();
+        server.finish(&Section::enter(), token);
         Ok(())
     }
 
     #[inline]
-    fn finish(&mut self) {
-        let (hub, token) = (&mut self.server.hub, self.token);
-        // The caller must be ready before the end of its loan lets anything else run.
-        let section = Section::enter();
-        hub.link(token).set_loan(None);
-        hub.board.finish(&section, token);
-        let link = hub.link_mut(token);
-        link.incoming.step();
-        link.outgoing.step();
-        link.ring(&section, None);
-        if link.is_gone() {
-            hub.close(token);
-        }
+    fn fill(&mut self, fill: impl FnOnce(&mut Link) -> Result<()>) -> Result<()> {
+        self.server.hub.member().check_process()?;
+        fill(self.server.hub.link_mut(self.token))
+    }
+
+    /// Leaves the call open.
+    #[inline]
+    fn into_parts(self) -> (&'a mut Server<Q, R>, Token) {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: It is never used or dropped, so this moves the borrow.
+        (unsafe { std::ptr::read(&this.server) }, this.token)
     }
 }
 
@@ -324,7 +369,7 @@ impl<Q: Message, R: Message> Drop for Request<'_, Q, R> {
                 .link_mut(self.token)
                 .outgoing
                 .mark_unanswered::<R>();
-            self.finish();
+            self.server.finish(&Section::enter(), self.token);
         }
     }
 }

@@ -7,7 +7,6 @@ use super::debug_by_name;
 use super::hub::{Hub, Inbox, found};
 use super::link::{Link, Protocol, stride};
 use super::message::{Draft, Message, View, describe};
-use crate::carrier::Section;
 use crate::{Error, Result, block_on};
 use std::future::poll_fn;
 use std::marker::PhantomData;
@@ -93,9 +92,8 @@ impl<T: Message> Sender<T> {
     #[inline]
     fn push(&mut self, write: impl FnOnce(&mut Draft<'_>) -> Result<()>) -> Result<()> {
         self.link.outgoing.fill::<T>(write)?;
-        let section = Section::enter();
         if self.link.outgoing.step() {
-            self.link.ring(&section, None);
+            self.link.wake_peer();
         }
         Ok(())
     }
@@ -176,9 +174,8 @@ impl<T: Message> Receiver<T> {
             return Err(self.inbox.expel());
         };
         let result = read(view);
-        let section = Section::enter();
         if link.incoming.step() {
-            link.ring(&section, None);
+            link.wake_peer();
         }
         Ok(result)
     }

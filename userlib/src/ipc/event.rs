@@ -6,7 +6,6 @@ use super::board::Token;
 use super::debug_by_name;
 use super::hub::{Hub, Inbox, found};
 use super::link::{Link, Protocol};
-use crate::carrier::Section;
 use crate::{Result, block_on};
 use std::future::poll_fn;
 
@@ -49,6 +48,7 @@ impl Event {
     }
 
     fn take(&mut self, token: Token) -> u64 {
+        self.inbox.end_turn();
         let cursor = &mut self.inbox.hub.link_mut(token).incoming.cursor;
         let count = cursor.available().unwrap_or(0);
         // A notifier never waits for room.
@@ -79,9 +79,8 @@ impl Notifier {
     /// Wakes the event's waiter, or its next one. It never waits, and fails if the event is gone.
     pub fn notify(&mut self) -> Result<()> {
         found(self.link.poll_room(None))?.ok_or_else(|| self.link.corrupt())?;
-        let section = Section::enter();
         if self.link.outgoing.cursor.advance(1) {
-            self.link.ring(&section, None);
+            self.link.wake_peer();
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use vsched_uapi::*;
 pub(super) struct Hub {
     /// First, so that a peer which hears that this has gone finds the name free.
     listener: Source,
-    links: Vec<Option<Link>>,
+    links: Vec<Option<Box<Link>>>,
     free: Vec<Token>,
     pub(super) board: Arc<Board>,
     place: Place,
@@ -70,30 +70,26 @@ impl Hub {
     }
 
     /// Waits for a link that may have news. Without a `context`, it only looks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_next(&mut self, context: Option<&Context<'_>>) -> Poll<Result<Token>> {
         self.member().check_running()?;
         source::catch_up(self.member(), self.place);
         loop {
-            match self.board.take() {
+            match self.board.take(context.map(Context::waker)) {
                 Some(News::Link(token)) if self.links[token].is_some() => {
                     return Poll::Ready(Ok(token));
                 }
                 Some(News::Link(_)) => {}
                 Some(News::Callers) => self.accept_all()?,
                 None => {
+                    // Only now, when its loans have ended.
                     let place = Place::here(self.member());
                     if place != self.place {
                         self.aim(place);
                         continue;
                     }
-                    let Some(context) = context else {
-                        return Poll::Pending;
-                    };
-                    if self.board.register(context.waker()) {
-                        self.listener.note_wait(place, context);
-                        return Poll::Pending;
-                    }
+                    context.inspect(|context| self.listener.note_wait(place, context));
+                    return Poll::Pending;
                 }
             }
         }
@@ -151,7 +147,7 @@ impl Hub {
             self.place,
         )?;
         self.free.pop();
-        self.links[token].insert(link).requeue();
+        self.links[token].insert(Box::new(link)).requeue();
         Ok(true)
     }
 
@@ -178,12 +174,12 @@ impl Hub {
 pub(super) struct Inbox {
     pub(super) hub: Hub,
     current: Token,
-    /// How many more messages the current link may give before the others have their turn.
-    turn: u32,
+    /// 0 between turns. Or else 1, plus the messages of the current link's turn that are left.
+    turn: u64,
 }
 
 impl Inbox {
-    const TURN: u32 = 64;
+    const TURN: u64 = 64;
 
     pub(super) fn new(hub: Hub) -> Self {
         Self {
@@ -197,16 +193,16 @@ impl Inbox {
         self.hub.name()
     }
 
-    /// Waits for a link with something to read. Without a `context`, it only looks.
+    /// The caller has taken all that the current link had.
+    pub(super) fn end_turn(&mut self) {
+        self.turn = 1;
+    }
+
+    /// Waits for a link with a message, which the caller must take. Without a `context`, it only looks.
     #[inline]
     pub(super) fn poll(&mut self, context: Option<&Context<'_>>) -> Poll<Result<Token>> {
-        self.hub.member().check_running()?;
-        if self.turn > 1
-            && matches!(
-                self.hub.link_mut(self.current).incoming.cursor.available(),
-                Ok(1..)
-            )
-        {
+        self.hub.member().check_process()?;
+        if self.turn > 1 {
             self.turn -= 1;
             return Poll::Ready(Ok(self.current));
         }
@@ -215,22 +211,22 @@ impl Inbox {
 
     #[inline(never)]
     fn poll_others(&mut self, context: Option<&Context<'_>>) -> Poll<Result<Token>> {
-        if std::mem::take(&mut self.turn) != 0 && self.has_more()? {
+        if std::mem::take(&mut self.turn) != 0 && self.unread()? != 0 {
             source::catch_up(self.hub.member(), self.hub.place);
             self.hub.link(self.current).requeue();
         }
         loop {
             self.current = std::task::ready!(self.hub.poll_next(context))?;
-            if self.has_more()? {
-                self.turn = Self::TURN;
+            self.turn = self.unread()?.min(Self::TURN);
+            if self.turn != 0 {
                 return Poll::Ready(Ok(self.current));
             }
         }
     }
 
-    /// Whether the current link has something to read. If not, it will ring, or is closed.
+    /// How many messages the current link has. If none, it will ring, or is closed.
     #[inline]
-    fn has_more(&mut self) -> Result<bool> {
+    fn unread(&mut self) -> Result<u64> {
         let link = self.hub.link_mut(self.current);
         let (is_gone, cursor) = (link.is_gone(), &mut link.incoming.cursor);
         let available = match cursor.available() {
@@ -238,8 +234,8 @@ impl Inbox {
             other => other,
         };
         match available {
-            Ok(0) if is_gone => self.part().map(|()| false),
-            Ok(count) => Ok(count != 0),
+            Ok(0) if is_gone => self.part().map(|()| 0),
+            Ok(count) => Ok(count),
             Err(_) => Err(self.expel()),
         }
     }

@@ -256,6 +256,8 @@ impl Link {
     pub(super) async fn connect(protocol: Protocol) -> Result<Self> {
         const ANSWERS: u32 = VSCHED_READY_LINKED | VSCHED_READY_MISMATCH;
         let source = protocol.bind(None)?;
+        // A listener that is there has answered already.
+        source.now();
         let news = poll_fn(|context| source.poll_since(context, ANSWERS, Epoch::default())).await?;
         if news & VSCHED_READY_MISMATCH != 0 {
             return Err(protocol.error(Errno::PROTOTYPE));
@@ -446,7 +448,7 @@ impl Link {
 
     /// Rings the peer's bell. On the peer's CPU that rides on the next hand-off, which comes at once
     /// if the peer is the more urgent.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ring(&self, section: &Section, loan: Option<u32>) {
         let place = self.peer().place.load(Relaxed);
         let loan = loan.map_or(0, |priority| priority + 1);
@@ -461,6 +463,12 @@ impl Link {
             argument = earlier;
         }
         self.ring_now(argument);
+    }
+
+    /// [`Self::ring`] with no loan, for the few messages of a stream that need it.
+    #[inline(never)]
+    pub(super) fn wake_peer(&self) {
+        self.ring(&Section::enter(), None);
     }
 
     #[inline(never)]

@@ -114,9 +114,11 @@ unsafe impl Sync for View<'_> {}
 impl<'a> View<'a> {
     /// # Safety
     ///
-    /// `len` bytes from `start` must stay mapped for `'a`.
+    /// `start` must be aligned to 8, and `len` bytes from it must stay mapped for `'a`.
     #[inline]
     pub(super) unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
+        // SAFETY: The caller vouches for it.
+        unsafe { std::hint::assert_unchecked(start.cast::<u64>().is_aligned()) };
         Self {
             start,
             len,

@@ -110,6 +110,11 @@ impl Member {
         Ok(())
     }
 
+    #[inline]
+    pub(crate) fn has_left(&self) -> bool {
+        self.has_left.load(Relaxed)
+    }
+
     /// Fails if no carrier is left to handle an event.
     #[inline]
     pub(crate) fn check_running(&self) -> Result<()> {
