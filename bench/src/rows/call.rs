@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use rustix::thread::futex::Flags;
 use tokio::io::AsyncWriteExt;
+use vsched::ipc::{Client, Server};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::runtimes::{Drivers, on_tokio, tokio_receive};
+use super::runtimes::{Drivers, on_tokio, on_vsched_task, tokio_receive};
 use crate::Result;
 use crate::futex::Side;
 use crate::iceoryx::End;
@@ -30,6 +31,34 @@ fn client(server: Child, mut call: impl FnMut(Message) -> Result<Message>) -> Re
     }
     server.join()?;
     Ok(laps.cost(1))
+}
+
+pub fn vsched() -> Result<Figures> {
+    let server = Child::fork(|| {
+        on_vsched_task(async {
+            let mut server = Server::<Message, Message>::bind("call")?;
+            let mut request = server.recv().await?;
+            for _ in 1..CALLS {
+                let reply = request.read()?.reply();
+                request = request.reply_then_recv(&reply).await?;
+            }
+            let reply = request.read()?.reply();
+            Ok(request.reply(&reply)?)
+        })
+    })?;
+    let figures = on_vsched_task(async {
+        let mut client = Client::<Message, Message>::connect("call").await?;
+        let mut laps = Laps::new(CALLS);
+        for number in &mut laps {
+            client
+                .call(&Message::new(number))
+                .await?
+                .check_reply(number);
+        }
+        Ok(laps.cost(1))
+    })?;
+    server.join()?;
+    Ok(figures)
 }
 
 pub fn pipe() -> Result<Figures> {

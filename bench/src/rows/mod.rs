@@ -124,7 +124,7 @@ pub static ROWS: &[Row] = &[
         target: Some(2.0),
         setting: Setting::Plain,
         runs: 1,
-        vsched: None,
+        vsched: Some(call::vsched),
         peers: CALL_PEERS,
     },
     Row {
@@ -132,7 +132,7 @@ pub static ROWS: &[Row] = &[
         target: Some(2.0),
         setting: Setting::Fifo,
         runs: 1,
-        vsched: None,
+        vsched: Some(call::vsched),
         peers: CALL_PEERS,
     },
     Row {
@@ -140,7 +140,7 @@ pub static ROWS: &[Row] = &[
         target: Some(1.2),
         setting: Setting::Bystander,
         runs: 1,
-        vsched: None,
+        vsched: Some(call::vsched),
         peers: CALL_PEERS,
     },
     Row {
@@ -148,7 +148,7 @@ pub static ROWS: &[Row] = &[
         target: Some(8.0),
         setting: Setting::Plain,
         runs: 1,
-        vsched: None,
+        vsched: Some(stream::vsched),
         peers: &[("pipe", stream::pipe), ("iceoryx2", stream::iceoryx2)],
     },
     Row {

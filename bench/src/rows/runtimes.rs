@@ -19,6 +19,13 @@ pub fn on_vsched<T: Send + 'static>(main: impl Future<Output = Result<T>> + Send
     vsched::run(main)?
 }
 
+/// The same in a spawned task, which has no name and so keeps no accounts.
+pub fn on_vsched_task<T: Send + 'static>(
+    main: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    on_vsched(async { vsched::spawn(main).await.expect("the task ends well") })
+}
+
 pub fn spawn_green<T: Send + 'static>(
     task: impl FnOnce() -> T + Send + 'static,
 ) -> vsched::JoinHandle<T> {

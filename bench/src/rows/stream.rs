@@ -5,8 +5,10 @@
 
 use std::io::{Read, Write};
 
+use vsched::ipc::{Receiver, Sender};
 use zerocopy::IntoBytes;
 
+use super::runtimes::on_vsched_task;
 use crate::Result;
 use crate::iceoryx::End;
 use crate::measure::{Figures, Laps};
@@ -25,6 +27,28 @@ fn receiver(sender: Child, mut receive: impl FnMut(u64) -> Result<Message>) -> R
     }
     sender.join()?;
     Ok(laps.cost(1))
+}
+
+pub fn vsched() -> Result<Figures> {
+    let sender = Child::fork(|| {
+        on_vsched_task(async {
+            let mut sender = Sender::<Message>::connect("stream").await?;
+            for number in 0..MESSAGES {
+                sender.send(&Message::new(number)).await?;
+            }
+            Ok(())
+        })
+    })?;
+    let figures = on_vsched_task(async {
+        let mut receiver = Receiver::<Message>::bind("stream", CAPACITY as usize)?;
+        let mut laps = Laps::new(MESSAGES);
+        for number in &mut laps {
+            receiver.recv().await?.check(number);
+        }
+        Ok(laps.cost(1))
+    })?;
+    sender.join()?;
+    Ok(figures)
 }
 
 /// Buffering the reads is slower: nearly every write wakes the reader.
