@@ -605,21 +605,27 @@ fn a_raised_caller_lifts_its_server() {
 }
 
 fn a_call_is_one_hand_off_each_way() {
-    const CALLS: u64 = 1000;
-    let _server = Peer::start("echo", [10]);
+    const CALLS: u64 = 500;
     in_order(10, async {
-        let mut client = echo_client().await;
-        client.call(&0).await.unwrap();
-        let hand_offs = || vsched::Handle::current().stats().hand_offs;
-        let before = hand_offs();
-        for number in 0..CALLS {
-            client.call(&number).await.unwrap();
+        for priority in [5, 10, 20] {
+            let server = Peer::start("echo", [priority]);
+            let mut client = echo_client().await;
+            client.call(&0).await.unwrap();
+            let hand_offs = || vsched::Handle::current().stats().hand_offs;
+            let before = hand_offs();
+            for number in 0..CALLS {
+                client.call(&number).await.unwrap();
+            }
+            // A tick may preempt the server between its reply and its wait.
+            let made = hand_offs() - before;
+            assert!(
+                (2 * CALLS..5 * CALLS / 2).contains(&made),
+                "{made} with a server at {priority}"
+            );
+            server.signal(Signal::KILL);
+            server.wait();
+            assert_eq!(kind(client.call(&0).await), ErrorKind::PeerGone);
         }
-        let made = hand_offs() - before;
-        assert!(
-            (2 * CALLS..2 * CALLS + CALLS / 10).contains(&made),
-            "{made}"
-        );
     });
 }
 

@@ -145,7 +145,9 @@ impl Lane {
             self.ready.release(me.id.load(Relaxed));
             self.ready.publish();
         }
-        if attention & VSCHED_ATTN_MOVED != 0 || !self.is_holder(me) {
+        // A task taken before its post is rung might only be parked, and keep this carrier.
+        let must_ring = attention & VSCHED_ATTN_SYNC != 0 && me.post.load(Relaxed) != 0;
+        if attention & VSCHED_ATTN_MOVED != 0 || !self.is_holder(me) || must_ring {
             me.attention.fetch_or(VSCHED_ATTN_RECHECK, Relaxed);
             return Step::Done(self.stand_down(me, below));
         }
