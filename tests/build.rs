@@ -10,7 +10,7 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
-const PAGES: &[&str] = &["guide", "io"];
+const PAGES: &[&str] = &["guide", "io", "ipc", "kernel-tasks"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (mut code, mut cases) = (String::new(), String::new());
@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let text = fs::read_to_string(&path).map_err(|error| format!("{path}: {error}"))?;
         let mut lines = (1..).zip(text.lines());
         while let Some((number, fence)) = lines.find(|(_, line)| line.starts_with("```rust")) {
-            let name = format!("{page}_line_{number}");
+            let name = format!("{page}_line_{number}").replace('-', "_");
             let block = lines.by_ref().take_while(|(_, line)| *line != "```");
             writeln!(
                 code,
