@@ -218,17 +218,17 @@ fn traced_holder_gives_way() {
                 .unwrap()
         })
     };
-    // SAFETY: These requests take no memory.
-    let trace =
-        |request, thread: i32| assert_eq!(unsafe { libc::ptrace(request, thread, 0, 0) }, 0);
+    let trace = |request, thread: i32| {
+        // SAFETY: These requests take no memory.
+        let result = unsafe { libc::ptrace(request, thread, 0, 0) };
+        assert_eq!(result, 0);
+    };
     let halt = |thread: i32| {
         trace(libc::PTRACE_SEIZE, thread);
         trace(libc::PTRACE_INTERRUPT, thread);
         // SAFETY: The status is not asked for.
-        assert_eq!(
-            unsafe { libc::waitpid(thread, ptr::null_mut(), libc::__WALL) },
-            thread
-        );
+        let stopped = unsafe { libc::waitpid(thread, ptr::null_mut(), libc::__WALL) };
+        assert_eq!(stopped, thread);
     };
     assert_gives_way(
         |peer| threads(peer).for_each(halt),
