@@ -319,6 +319,9 @@ struct vsched_account {
 	vsched_atomic8 name[VSCHED_NAME_SIZE];
 };
 
+/* vsched_record.state, beside VSCHED_ACCOUNT_*: only the priority has changed */
+#define VSCHED_RECORD_PRIORITY	5
+
 /**
  * struct vsched_record - a named task has entered a state, while tracing
  * @number: of the record, from 1. It is 0 while the rest change, and is then

@@ -60,6 +60,7 @@ pub const VSCHED_WAIT_PEER: u32 = 8;
 pub const VSCHED_WAIT_LOCK: u32 = 16;
 pub const VSCHED_WAIT_CHANNEL: u32 = 32;
 pub const VSCHED_WAIT_NOTICE: u32 = 64;
+pub const VSCHED_RECORD_PRIORITY: u32 = 5;
 pub const VSCHED_POLICY_FIFO: u32 = 0;
 pub const VSCHED_POLICY_ROUND_ROBIN: u32 = 1;
 pub const VSCHED_POLICY_FAIR: u32 = 2;

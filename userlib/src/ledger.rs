@@ -175,7 +175,8 @@ impl<'a> Account<'a> {
             counter.store(0, Relaxed);
         }
         words.carrier.store(0, Relaxed);
-        self.set_priority(priority.get(), priority.get());
+        words.priority.store(priority.get(), Relaxed);
+        words.base.store(priority.get(), Relaxed);
         words.serial.store(serial, Release);
         self.enter(VSCHED_ACCOUNT_READY, cycles());
     }
@@ -183,6 +184,7 @@ impl<'a> Account<'a> {
     pub(crate) fn set_priority(self, effective: u16, base: u16) {
         self.words.priority.store(effective, Relaxed);
         self.words.base.store(base, Relaxed);
+        self.trace(VSCHED_RECORD_PRIORITY, cycles());
     }
 
     pub(crate) fn count_overruns(self, overruns: u64) {
@@ -193,6 +195,11 @@ impl<'a> Account<'a> {
     fn enter(self, state: u32, time: u64) {
         self.words.since.store(time, Relaxed);
         self.words.state.store(state, Relaxed);
+        self.trace(state, time);
+    }
+
+    #[inline]
+    fn trace(self, state: u32, time: u64) {
         if time < self.member.lane(0).queue().traced_until.load(Relaxed) {
             self.record(state, time);
         }

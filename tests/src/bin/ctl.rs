@@ -844,6 +844,7 @@ fn a_trace_shows_preemption_and_blocking() {
         spin_until_stopped()
     });
     until(|| word(SPINS).load(SeqCst) != 0);
+    bulk.task().set_priority(vsched::Priority::new(77));
     start(Kind::Thread, named(&runtime, "urgent", 10), async {
         let spins = word(SPINS).load(SeqCst);
         until(|| word(SPINS).load(SeqCst) > spins + 100_000);
@@ -854,6 +855,10 @@ fn a_trace_shows_preemption_and_blocking() {
     let trace = Trace::end(tracer);
     assert!(trace.states("urgent").contains(&"blocked"));
     assert!(trace.states("bulk").contains(&"preempted"));
+    assert_has(
+        &fs::read_to_string(scratch("json")).unwrap(),
+        r#""priority":77"#,
+    );
     let runs = |track| {
         trace
             .slices(track)

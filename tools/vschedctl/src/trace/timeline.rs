@@ -20,6 +20,12 @@ pub struct Slice {
     pub after: Option<u16>,
 }
 
+impl Slice {
+    fn goes_on_as(&self, next: &Self) -> bool {
+        (self.state, self.cpu, self.priority) == (next.state, next.cpu, next.priority)
+    }
+}
+
 const WAITING: &str = "waiting";
 
 /// The slices up to `end`, in cycles.
@@ -48,6 +54,9 @@ pub fn slices(mut events: Vec<Event>, end: u64) -> Vec<Slice> {
         if event.task.is_none() {
             next.state = state_in_turn(event.state.into());
             next.priority = earlier.map_or(0, |earlier| earlier.priority);
+        } else if u32::from(event.state) == VSCHED_RECORD_PRIORITY {
+            let Some(earlier) = earlier else { continue };
+            (next.state, next.cpu) = (earlier.state, earlier.cpu);
         } else {
             if let Some(carrier) = carriers
                 .remove(&task)
@@ -71,9 +80,7 @@ pub fn slices(mut events: Vec<Event>, end: u64) -> Vec<Slice> {
             }
         }
         match earlier {
-            Some(earlier) if (earlier.state, earlier.cpu) == (next.state, next.cpu) => {
-                next = earlier
-            }
+            Some(earlier) if earlier.goes_on_as(&next) => next = earlier,
             Some(earlier) => slices.push(Slice {
                 end: event.time,
                 ..earlier
