@@ -41,7 +41,6 @@ struct Entry {
 
 /// Stands for an oven: reports its temperature, and heats it with the power that it is told.
 async fn sensor() -> vsched::Result<()> {
-    task::current().set_priority(Priority::new(10));
     let mut controller = Client::<Reading, f64>::connect("controller").await?;
     let (mut ticks, mut celsius) = (time::interval(PERIOD), AMBIENT);
     let mut calls = Vec::new();
@@ -66,11 +65,10 @@ async fn controller() -> vsched::Result<()> {
     let mut server = Server::<Reading, f64>::bind("controller")?;
     let mut logger = Sender::<Entry>::connect("logger").await?;
     let (mut integral, mut bulk) = (0.0, None);
-    task::current().set_priority(Priority::new(100));
     for _ in 0..STEPS {
         let request = server.recv().await?;
         if bulk.is_none() {
-            bulk = Some(Builder::new().priority(Priority::new(50)).spawn(async {
+            bulk = Some(named("bulk", 50).spawn(async {
                 while !IS_DONE.load(Relaxed) {
                     hint::spin_loop();
                 }
@@ -96,7 +94,6 @@ async fn controller() -> vsched::Result<()> {
 
 /// The bulk work starves it, so its channel has room for the whole run.
 async fn logger() -> vsched::Result<()> {
-    task::current().set_priority(Priority::new(200));
     let mut entries = Receiver::<Entry>::bind("logger", STEPS as usize)?;
     loop {
         let Entry {
@@ -116,13 +113,25 @@ async fn logger() -> vsched::Result<()> {
     }
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+/// With a name, a task shows in `vschedctl`.
+fn named(name: &str, priority: u16) -> Builder {
+    Builder::new().name(name).priority(Priority::new(priority))
+}
+
+fn run(
+    task: Builder,
+    stage: impl Future<Output = vsched::Result<()>> + Send + 'static,
+) -> Result<(), Box<dyn Error>> {
     // One CPU, so that the three compete.
-    let runtime = || Runtime::builder().domain("pipeline").cpus([0]).build();
+    let runtime = Runtime::builder().domain("pipeline").cpus([0]).build()?;
+    Ok(task.runtime(runtime.handle()).spawn(stage)?.join()??)
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
     match env::args().nth(1).as_deref() {
-        Some("sensor") => runtime()?.run(sensor())?,
-        Some("controller") => runtime()?.run(controller())?,
-        Some("logger") => runtime()?.run(logger())?,
+        Some("sensor") => run(named("sensor", 10), sensor())?,
+        Some("controller") => run(named("controller", 100), controller())?,
+        Some("logger") => run(named("logger", 200), logger())?,
         Some(_) => return Err("usage: pipeline [sensor | controller | logger]".into()),
         None => {
             let program = env::current_exe()?;

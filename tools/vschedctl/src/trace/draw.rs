@@ -41,7 +41,7 @@ pub struct Options {
 }
 
 struct Row<'a> {
-    /// The program, the task, its kind and its priority.
+    /// The process, the task, its kind and its priority.
     labels: [Text; 4],
     slices: Vec<&'a Event>,
 }
@@ -100,7 +100,7 @@ fn rows<'a>(trace: &'a Trace, window: &Range<f64>) -> Vec<Row<'a>> {
             .and_then(|it| it.kind.clone())
             .unwrap_or_default();
         let labels = [
-            name((track.0, track.0)),
+            format!("{} {}", name((track.0, track.0)), track.0).into(),
             name(track),
             kind.into(),
             priority.to_string().into(),
@@ -125,7 +125,7 @@ fn draw(rows: &[Row], window: &Range<f64>, out: &mut impl Write) -> io::Result<(
     let (width, height) = (left + PLOT + 2.0 * MARGIN, middle(rows.len() + 2));
     writeln!(
         out,
-        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:.0} {height:.0}" width="{width:.0}" font-family="monospace" font-size="12">
+        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:.0} {height:.0}" width="{width:.0}" font-family="monospace" font-size="12" shape-rendering="crispEdges">
 <title>When each task ran, and when it waited to</title>
 <rect width="100%" height="100%" rx="6" fill="#fff"/>"##
     )?;
