@@ -140,8 +140,9 @@ impl Lane {
             (*lane).cpus = attach.cpus;
             (*lane).shared = Ptr::new(element(attach.lanes, cpu));
             (*lane).queue = Ptr::new(element(attach.queues, cpu));
-            (*lane).hints = Ptr::new(element(attach.hints, cpu));
-            (*lane).clocks = Ptr::new(NonNull::from(&(*lane).hints.clocks));
+            let hints: Ptr<vsched_hints> = Ptr::new(element(attach.hints, cpu));
+            (*lane).hints = hints;
+            (*lane).clocks = Ptr::new(NonNull::from(&hints.clocks));
             (*lane).all_hints = element(attach.hints, 0);
             (*lane).carriers = element(attach.carriers, 0);
             (*lane).ready.init((*lane).shared);
