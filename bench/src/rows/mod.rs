@@ -88,7 +88,7 @@ pub static ROWS: &[Row] = &[
         target: Some(2.0),
         setting: Setting::InProcess,
         runs: 1,
-        vsched: None,
+        vsched: Some(thread_switch::vsched),
         peers: &[("futex", thread_switch::futex)],
     },
     Row {

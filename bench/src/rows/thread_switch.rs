@@ -2,11 +2,13 @@
 
 //! `thread-switch`: two threads wake each other. The cost of a round trip.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
 use std::thread;
 
 use rustix::thread::futex::Flags;
+use vsched::sync::WaitQueue;
 
+use super::runtimes::on_vsched;
 use crate::Result;
 use crate::futex::Side;
 use crate::measure::{Figures, Laps};
@@ -28,6 +30,34 @@ fn first_thread(mut round_trip: impl FnMut() -> Result) -> Result<Figures> {
         assert_eq!(ANSWERS.load(Relaxed), trip + 1);
     }
     Ok(laps.cost(1))
+}
+
+pub fn vsched() -> Result<Figures> {
+    static QUEUES: [WaitQueue; 2] = [const { WaitQueue::new() }; 2];
+    static TURN: AtomicUsize = AtomicUsize::new(0);
+    let wait = |side: usize| QUEUES[side].blocking_wait_until(|| TURN.load(Acquire) == side);
+    let pass = |to: usize| {
+        TURN.store(to, Release);
+        QUEUES[to].notify_one();
+    };
+    on_vsched(async move {
+        let other = vsched::thread::spawn(move || {
+            for _ in 0..TRIPS {
+                wait(1);
+                answer();
+                pass(0);
+            }
+        });
+        let figures = vsched::thread::spawn(move || {
+            first_thread(|| {
+                pass(1);
+                wait(0);
+                Ok(())
+            })
+        });
+        other.await?;
+        figures.await?
+    })
 }
 
 pub fn futex() -> Result<Figures> {

@@ -91,8 +91,6 @@ impl Task {
 pub struct Lane {
     lock: RawLock,
     policy: Policy,
-    /// Not 0 under [`Policy::Fair`], so that it can be tested along with other words.
-    is_fair: u32,
     handle: i32,
     cpu: u32,
     cpus: u32,
@@ -134,7 +132,6 @@ impl Lane {
         // and stay untouched so that an unused priority costs no memory.
         unsafe {
             (*lane).policy = Policy::from_raw(attach.settings.policy).unwrap_or_default();
-            (*lane).is_fair = ((*lane).policy == Policy::Fair).into();
             (*lane).handle = handle;
             (*lane).cpu = cpu;
             (*lane).cpus = attach.cpus;
@@ -145,7 +142,9 @@ impl Lane {
             (*lane).clocks = Ptr::new(NonNull::from(&hints.clocks));
             (*lane).all_hints = element(attach.hints, 0);
             (*lane).carriers = element(attach.carriers, 0);
-            (*lane).ready.init((*lane).shared);
+            (*lane)
+                .ready
+                .init((*lane).shared, (*lane).policy == Policy::Fair);
         }
     }
 

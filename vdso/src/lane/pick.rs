@@ -56,7 +56,7 @@ impl Lane {
         // The common cases call nothing, and so save no registers.
         let shared = self.shared;
         let news = me.attention.load(Relaxed) | shared.events.load(Relaxed);
-        if news | self.is_fair == 0 && self.lock.try_lock() {
+        if news == 0 && self.lock.try_lock() {
             if let Some(task) = yielded {
                 let priority = task.raw_priority();
                 let ring = self.ready.ring_in_turn(priority);

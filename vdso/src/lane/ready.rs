@@ -28,6 +28,10 @@ pub(super) struct Ready {
     shared: Ptr<vsched_lane>,
     /// The most urgent priority whose ring has tasks, or `VSCHED_PRIORITIES`.
     first: Cell<usize>,
+    /// Whether the best task may not be the front of the first ring, or a turn needs more than a
+    /// ticket: that is, whether the heap has tasks or the policy is fair.
+    is_irregular: Cell<bool>,
+    is_fair: bool,
     out_of_turn: Heap<Key, super::TaskInfo>,
     /// Tasks whose carrier is busy. They must not hide the tasks behind them.
     held: Tasks,
@@ -37,7 +41,9 @@ pub(super) struct Ready {
 
 impl Ready {
     /// Completes a zeroed queue.
-    pub(super) fn init(&mut self, shared: Ptr<vsched_lane>) {
+    pub(super) fn init(&mut self, shared: Ptr<vsched_lane>, is_fair: bool) {
+        self.is_fair = is_fair;
+        self.is_irregular.set(is_fair);
         self.shared = shared;
         self.first.set(VSCHED_PRIORITIES as usize);
     }
@@ -73,10 +79,15 @@ impl Ready {
         self.first.get()
     }
 
-    /// Whether the best task is [`Self::front`].
+    /// Whether the best task is [`Self::front`], and tickets alone decide the order.
     #[inline]
     pub(super) fn is_in_turn(&self) -> bool {
-        self.out_of_turn.top().is_none()
+        !self.is_irregular.get()
+    }
+
+    #[inline]
+    pub(super) fn is_fair(&self) -> bool {
+        self.is_fair
     }
 
     #[inline]
@@ -153,6 +164,7 @@ impl Ready {
             task.value.place.store(IN_RING, Relaxed);
         } else {
             self.out_of_turn.push(task);
+            self.is_irregular.set(true);
             task.value.place.store(IN_HEAP, Relaxed);
         }
     }
@@ -178,6 +190,8 @@ impl Ready {
             IN_HEAP => self.out_of_turn.remove(task),
             _ => self.held.remove(task),
         }
+        self.is_irregular
+            .set(self.is_fair || self.out_of_turn.top().is_some());
         task.value.place.store(0, Relaxed);
     }
 

@@ -15,8 +15,11 @@ impl Lane {
     #[inline(always)]
     pub fn wake<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>, event: Key) {
         // The common case calls nothing, and so saves no registers.
-        let is_plain = event == Key::NONE && self.is_fair == 0;
-        if !is_plain || task.value.cpu.load(Relaxed) != self.cpu as u8 || !self.lock.try_lock() {
+        let is_plain = event == Key::NONE && !self.ready.is_fair();
+        if !is_plain
+            || task.value.cpu.load(Relaxed) as i8 != self.cpu as i8
+            || !self.lock.try_lock()
+        {
             return self.wake_slowly::<K>(me, task, event);
         }
         let priority = task.priority();
