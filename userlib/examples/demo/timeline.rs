@@ -2,11 +2,9 @@
 
 //! Three programs whose threads and coroutines take turns in one priority order.
 
-use std::error::Error;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Command, Stdio};
+use crate::{Outcome, Program};
+use std::io;
 use std::time::{Duration, Instant};
-use std::{env, io};
 use vsched::task::{self, Kind};
 use vsched::{Builder, Policy, Priority, Runtime};
 
@@ -31,8 +29,6 @@ const PROGRAMS: [(&str, &[Plan]); 3] = [
     ),
 ];
 const STEPS: u32 = 3;
-
-type Outcome = Result<(), Box<dyn Error>>;
 
 fn join_domain() -> vsched::Result<Runtime> {
     Runtime::builder()
@@ -61,7 +57,7 @@ async fn work(start: Instant) -> Vec<u64> {
 }
 
 /// One of the programs. It prints a line for each step of each task.
-fn program(name: &str) -> Outcome {
+pub fn program(name: &str) -> Outcome {
     let (_, tasks) = PROGRAMS
         .iter()
         .find(|it| it.0 == name)
@@ -105,35 +101,21 @@ fn program(name: &str) -> Outcome {
     Ok(())
 }
 
-fn timeline() -> Outcome {
-    let mut children = Vec::new();
-    for (name, _) in PROGRAMS {
-        let mut command = Command::new(env::current_exe()?);
-        let mut child = command
-            .arg(name)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let mut lines = BufReader::new(child.stdout.take().ok_or("no pipe")?).lines();
-        lines.next().ok_or("a program could not start")??;
-        children.push((child, lines));
-    }
+pub fn show() -> Outcome {
+    let programs = PROGRAMS
+        .iter()
+        .map(|(name, _)| Program::start(&["timeline", name]));
+    let mut programs = programs.collect::<Outcome<Vec<_>>>()?;
     let start = clock() + 500_000;
-    for (child, _) in &mut children {
-        writeln!(child.stdin.as_mut().ok_or("no pipe")?, "{start}")?;
-    }
+    programs
+        .iter_mut()
+        .try_for_each(|program| program.tell(start))?;
     let mut steps = Vec::new();
-    for (mut child, lines) in children {
-        for line in lines {
-            let line = line?;
+    for program in programs {
+        for line in program.finish()? {
             let (time, rest) = line.split_once(' ').ok_or("a step has no time")?;
             steps.push((time.parse::<u64>()?, rest.to_owned()));
         }
-        child
-            .wait()?
-            .success()
-            .then_some(())
-            .ok_or("a program has failed")?;
     }
     steps.sort();
 
@@ -145,11 +127,4 @@ fn timeline() -> Outcome {
         println!("{:>7}  {rest}", time.saturating_sub(start));
     }
     Ok(())
-}
-
-fn main() -> Outcome {
-    match env::args().nth(1) {
-        Some(name) => program(&name),
-        None => timeline(),
-    }
 }
