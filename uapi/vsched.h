@@ -71,7 +71,7 @@ struct vsched_queue {
  * @running: the key of what runs there, for placing woken tasks
  * @reserved: pads to whole pages
  * @clocks: by priority, the next ticket or, under VSCHED_POLICY_FAIR, the
- *	least virtual runtime
+ *	least virtual runtime, as a key whose priority may be wrong
  *
  * All accesses are relaxed, and no update spans two words.
  */
@@ -118,7 +118,8 @@ struct vsched_timer {
  * @roam: the CPUs that would take over tasks which wait here (member)
  * @timers: deadlines, in any order (member)
  * @level_groups: bit n says that @levels[n] is not 0 (member)
- * @levels: bit n says that a task of priority n is ready (member)
+ * @levels: bit n says that a task of priority n is ready, leaving out the most
+ *	urgent such priority (member)
  * @source_groups: bit n says that @sources[n] may not be 0
  * @sources: bit n says that source n has fired. The module sets a bit here,
  *	then in @source_groups; a carrier takes them in the other order

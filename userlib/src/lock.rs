@@ -70,6 +70,11 @@ impl<T> Locked<'_, T> {
         // SAFETY: `this` is not used or dropped again.
         unsafe { std::ptr::read(&this._section) }
     }
+
+    #[inline]
+    pub(crate) fn section(&self) -> &Section {
+        &self._section
+    }
 }
 
 impl<T> Deref for Locked<'_, T> {

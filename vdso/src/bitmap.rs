@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The two-level bitmap of the priorities at which a lane has ready tasks.
+//! The two-level bitmap of the priorities at which a lane has ready tasks, after its first.
 
 use crate::sync::{AtomicU64, Ordering::Relaxed};
 use vsched_uapi::{VSCHED_PRIORITIES, vsched_lane};

@@ -91,7 +91,22 @@ pub fn ticket(hints: &vsched_hints, priority: u32) -> Key {
 
 #[inline(always)]
 pub(crate) fn take_ticket(clock: &AtomicU64, priority: u32) -> Key {
-    Key::new(priority, clock.fetch_add(1, Relaxed))
+    // A clock keeps its priority above the count, so that a ticket is a key as it comes.
+    let ticket = Key(clock.fetch_add(1, Relaxed));
+    if ticket.priority() == priority {
+        ticket
+    } else {
+        relabel(clock, ticket, priority)
+    }
+}
+
+/// The clock is new, has wrapped or has been overwritten. If two mend it at once, the next does again.
+#[cold]
+#[inline(always)]
+fn relabel(clock: &AtomicU64, ticket: Key, priority: u32) -> Key {
+    let key = Key::new(priority, ticket.0);
+    clock.fetch_add(key.0.wrapping_sub(ticket.0), Relaxed);
+    key
 }
 
 /// Under the fair policy: `key` is the best of its priority, and `carrier` starts to run it.

@@ -101,13 +101,19 @@ impl Carrier {
 
     /// Queues `task`, which is of its member, and which the caller has made active.
     #[inline(always)]
-    pub(crate) fn schedule(&self, section: &Section, task: RawTask) {
+    pub(crate) fn schedule(&self, _: &Section, task: RawTask) {
         if self.member.spreads() {
-            return self.member.schedule_anywhere(section, Some(self), task);
+            return self.schedule_anywhere(task);
         }
         let event = self.event_key.replace(Key::NONE);
         // SAFETY: The caller owns the task and is in a section. An active task is never freed.
         unsafe { (self.member.calls.wake)(self.core(), Some(self.shared()), task.node(), event) }
+    }
+
+    #[inline(never)]
+    fn schedule_anywhere(&self, task: RawTask) {
+        self.member
+            .schedule_anywhere(&Section::while_open(self), Some(self), task);
     }
 
     /// The task that it runs, or `None` while it handles events.

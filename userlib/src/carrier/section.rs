@@ -25,7 +25,7 @@ impl Section {
         Self(me.map(NonNull::from))
     }
 
-    /// The section that `me` is in between tasks.
+    /// The section that `me` is already in, as it is between tasks.
     #[inline]
     pub(super) fn while_open(me: &Carrier) -> std::mem::ManuallyDrop<Self> {
         std::mem::ManuallyDrop::new(Self(Some(me.into())))
@@ -67,7 +67,7 @@ impl Section {
 }
 
 impl Drop for Section {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(me) = self.carrier() {
             let shared = me.shared();

@@ -98,11 +98,17 @@ impl<R: Resource> Gate<R> {
     pub(super) fn change<T>(&self, work: impl FnOnce(&mut State<R>) -> T) -> T {
         let mut state = self.0.lock();
         let result = work(&mut state);
+        self.finish_change(state);
+        result
+    }
+
+    /// Unlocks `state`, and serves the waiters that now can be.
+    #[inline(always)]
+    pub(super) fn finish_change(&self, mut state: Locked<'_, State<R>>) {
         match state.waiters.first() {
             Some(_) => self.serve_waiters(state),
             None => state.resource.note_demand(None),
         }
-        result
     }
 
     #[inline(never)]

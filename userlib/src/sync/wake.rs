@@ -6,7 +6,7 @@ use crate::carrier::Section;
 use crate::ledger::{Wait, note_wait};
 use crate::lock::Lock;
 use crate::task::{Task, clone_waker, task_of};
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::task::{Poll, Waker};
 
 /// Runs `work`, which must not panic, under `lock`, and then wakes the waker that it returns.
@@ -68,6 +68,18 @@ impl<'a> Registration<'a> {
         let waker = self.spare.take().unwrap_or_else(|| clone_waker(self.waker));
         self.spare = slot.replace(waker);
     }
+}
+
+/// Passes `waker` to the out-of-line `work` in registers, so that a task which needs its `Context`
+/// for nothing else never builds one.
+#[inline(always)]
+pub(super) fn with_waker<R>(waker: &Waker, work: impl FnOnce(&Waker) -> R) -> R {
+    #[inline(never)]
+    fn call<R>(waker: ManuallyDrop<Waker>, work: impl FnOnce(&Waker) -> R) -> R {
+        work(&waker)
+    }
+    // SAFETY: The copy is only borrowed, and for no longer than the original.
+    call(ManuallyDrop::new(unsafe { std::ptr::read(waker) }), work)
 }
 
 /// Tells tools that the calling task waits for the other end of a channel.

@@ -175,18 +175,23 @@ impl RawTask {
         self.wake_in(&Section::enter());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_in(self, section: &Section) {
         // A waker that was parked between these two would keep the task from everyone.
         match self.header().state.wake() & (state::ACTIVE | state::ACCOUNTED) {
-            0 => self.member().schedule(section, self),
-            state::ACCOUNTED => self.schedule_accounted(section),
+            0 => match section.carrier() {
+                Some(me) if std::ptr::eq(me.lane(), self.origin()) => me.schedule(section, self),
+                _ => self.schedule_slowly(),
+            },
+            state::ACCOUNTED => self.schedule_slowly(),
             _ => {}
         }
     }
 
     #[inline(never)]
-    fn schedule_accounted(self, section: &Section) {
+    fn schedule_slowly(self) {
+        // One of its own, so that the caller's can stay in a register.
+        let section = &Section::enter();
         if let Some(account) = self.account() {
             account.wake(section.carrier_of(self.member()));
         }

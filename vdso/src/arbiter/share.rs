@@ -129,7 +129,9 @@ impl Arbiter {
             let event = lane.event.get().0;
             let has_event = lane.shared.events.load(Relaxed) != 0 && !event.is_none();
             let event = Some(event.priority()).filter(|&at| has_event && at > floor);
-            let priority = Levels(&lane.shared).first_after(floor).or(event)?;
+            let best = Key::load(&lane.shared.key);
+            let best = (!best.is_none() && best.priority() > floor).then(|| best.priority());
+            let priority = best.or(Levels(&lane.shared).first_after(floor)).or(event)?;
             let winner = Winner {
                 seat: lane.spare()?,
                 key: Key::new(priority, 0),

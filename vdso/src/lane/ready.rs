@@ -26,7 +26,8 @@ const HELD: u16 = IN_RING + 2;
 #[repr(C)]
 pub(super) struct Ready {
     shared: Ptr<vsched_lane>,
-    /// The most urgent priority whose ring has tasks, or `VSCHED_PRIORITIES`.
+    /// The most urgent priority whose ring has tasks, or `VSCHED_PRIORITIES`. The bitmap has only
+    /// the others, so that a lane with one priority never touches it.
     first: Cell<usize>,
     /// Whether the best task may not be the front of the first ring, or a turn needs more than a
     /// ticket: that is, whether the heap has tasks or the policy is fair.
@@ -104,11 +105,7 @@ impl Ready {
     /// Takes `front`, which is the best task, and publishes the next. The caller sets its place.
     #[inline(always)]
     pub(super) fn pop(&self, front: Ptr<Task>) {
-        let next = self.first_ring().pop(front).or_else(|| {
-            self.vacate(self.first() as u32);
-            self.front()
-        });
-        match next {
+        match self.first_ring().pop(front).or_else(|| self.advance()) {
             Some(next) => self.publish_task(next),
             None => Key::NONE.store(&self.shared.key),
         }
@@ -122,19 +119,26 @@ impl Ready {
         let has_equals = ring.front().is_some();
         ring.push_back(task);
         if !has_equals {
-            Levels(&self.shared).insert(priority);
-            self.first.set(self.first.get().min(priority as usize));
+            let first = self.first.get();
+            self.first.set(first.min(priority as usize));
+            if first != VSCHED_PRIORITIES as usize {
+                Levels(&self.shared).insert(priority.max(first as u32));
+            }
         }
         has_equals
     }
 
-    /// The ring of `priority` has become empty.
+    /// The first ring has become empty. Returns the front of the next.
     #[inline(always)]
-    fn vacate(&self, priority: u32) {
+    fn advance(&self) -> Option<Ptr<Task>> {
         let levels = Levels(&self.shared);
-        levels.remove(priority);
-        self.first
-            .set(levels.first().unwrap_or(VSCHED_PRIORITIES) as usize);
+        let Some(next) = levels.first() else {
+            self.first.set(VSCHED_PRIORITIES as usize);
+            return None;
+        };
+        levels.remove(next);
+        self.first.set(next as usize);
+        self.front()
     }
 
     /// Takes `best`, the front of the `ring` in turn, and queues `last` behind its equals.
@@ -179,8 +183,13 @@ impl Ready {
         let priority = task.key.get().priority();
         let ring = self.ring(priority);
         ring.remove(task);
-        if ring.front().is_none() {
-            self.vacate(priority);
+        if ring.front().is_some() {
+            return;
+        }
+        if priority as usize == self.first() {
+            self.advance();
+        } else {
+            Levels(&self.shared).remove(priority);
         }
     }
 
@@ -217,6 +226,9 @@ impl Ready {
 
     /// The first task of the next priority that is less urgent than `priority`.
     pub(super) fn first_after(&self, priority: u32) -> Option<Ptr<Task>> {
+        if self.first() > priority as usize {
+            return self.front();
+        }
         self.ring(Levels(&self.shared).first_after(priority)?)
             .front()
     }
@@ -224,7 +236,10 @@ impl Ready {
     /// The best task and then, at most `width` from each priority, those behind it.
     pub(super) fn fronts(&self, width: usize) -> impl Iterator<Item = Ptr<Task>> + '_ {
         let levels = Levels(&self.shared);
-        let priorities = core::iter::successors(levels.first(), move |&at| levels.first_after(at));
+        let priorities =
+            core::iter::successors(self.front().map(|_| self.first() as u32), move |&at| {
+                levels.first_after(at)
+            });
         let fronts = priorities.flat_map(move |priority| self.ring(priority).iter().take(width));
         self.best().into_iter().chain(fronts)
     }

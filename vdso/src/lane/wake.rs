@@ -15,9 +15,10 @@ impl Lane {
     #[inline(always)]
     pub fn wake<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>, event: Key) {
         // The common case calls nothing, and so saves no registers.
+        // RISC-V loads an atomic signed, and widening it would cost more than CPUs past 127 gain.
         let is_plain = event == Key::NONE && !self.ready.is_fair();
         if !is_plain
-            || task.value.cpu.load(Relaxed) as i8 != self.cpu as i8
+            || i32::from(task.value.cpu.load(Relaxed) as i8) != self.cpu as i32
             || !self.lock.try_lock()
         {
             return self.wake_slowly::<K>(me, task, event);
@@ -49,7 +50,8 @@ impl Lane {
     fn unlock_and_announce<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>) {
         let key = task.key.get();
         // Behind the lane's best task, it changes nothing that the arbiter knows.
-        if !key.before(Key::load(&self.shared.key)) {
+        let best = Key::load(&self.shared.key);
+        if !best.is_none() && !key.before(best) {
             return self.lock.unlock::<K>();
         }
         self.ready.publish_task(task);

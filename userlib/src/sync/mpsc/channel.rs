@@ -7,7 +7,7 @@ use super::signal::Signal;
 use crate::lock::Locked;
 use crate::sync::WaitQueue;
 use crate::sync::gate::{Gate, Refusal, Resource, State};
-use crate::sync::wake::{Registration, pending_on_channel, wake};
+use crate::sync::wake::{Registration, pending_on_channel, wake, with_waker};
 use crate::task::{RawTask, clone_waker, task_of};
 use std::collections::VecDeque;
 use std::mem;
@@ -145,11 +145,21 @@ impl<T> Channel<T> {
     }
 
     #[inline(always)]
-    fn tell_receiver(&self, mut state: Locked<'_, State<Buffer<T>>>) {
-        if self.signal.raise() {
-            let waker = state.resource.receiver_waker();
-            wake(state.unlock(), waker);
+    fn tell_receiver(&self, state: Locked<'_, State<Buffer<T>>>) {
+        if !self.signal.raise() {
+            return;
         }
+        // The lock keeps the waker, and so saves a task of ours the counting of a reference.
+        match state.resource.receiver.as_ref().and_then(task_of) {
+            Some(task) => task.wake_in(state.section()),
+            None => Self::wake_foreign(state),
+        }
+    }
+
+    #[inline(never)]
+    fn wake_foreign(mut state: Locked<'_, State<Buffer<T>>>) {
+        let waker = state.resource.receiver.take();
+        wake(state.unlock(), waker);
     }
 
     #[inline]
@@ -161,15 +171,17 @@ impl<T> Channel<T> {
     #[inline(always)]
     pub(super) fn poll_recv(&self, known: &mut Option<RawTask>, waker: &Waker) -> Poll<Option<T>> {
         if known.is_none() || task_of(waker) != *known {
-            return self.poll_with_new_waker(known, waker);
+            return with_waker(waker, |waker| self.poll_with_new_waker(known, waker));
         }
         if self.signal.try_wait() {
             return pending_on_channel();
         }
-        self.gate.change(|state| self.pop_or_wait(state))
+        let mut state = self.gate.0.lock();
+        let poll = self.pop_or_wait(&mut state);
+        self.gate.finish_change(state);
+        poll
     }
 
-    #[inline(never)]
     fn poll_with_new_waker(&self, known: &mut Option<RawTask>, waker: &Waker) -> Poll<Option<T>> {
         let mut registration = Registration::new(waker);
         self.gate.change(|state| {

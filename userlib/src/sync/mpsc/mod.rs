@@ -10,9 +10,11 @@ pub mod error;
 mod channel;
 mod signal;
 
+use super::gate::Acquire;
+use super::wake::with_waker;
 use crate::block_on;
 use crate::task::RawTask;
-use channel::{Channel, UNBOUNDED};
+use channel::{Buffer, Channel, UNBOUNDED};
 use error::{SendError, TryRecvError, TrySendError};
 use std::mem;
 use std::pin::Pin;
@@ -48,16 +50,11 @@ impl<T> Sender<T> {
     /// If this is dropped first, the message is dropped unsent. [`reserve`](Self::reserve) avoids
     /// that.
     #[inline]
-    pub async fn send(&self, message: T) -> Result<(), SendError<T>> {
-        let Err(refused) = self.try_send(message) else {
-            return Ok(());
-        };
-        match self.reserve().await {
-            Ok(permit) => {
-                permit.send(refused.into_inner());
-                Ok(())
-            }
-            Err(_) => Err(SendError(refused.into_inner())),
+    pub fn send(&self, message: T) -> impl Future<Output = Result<(), SendError<T>>> {
+        Sending {
+            channel: &self.0,
+            message: Some(message),
+            slot: None,
         }
     }
 
@@ -234,6 +231,59 @@ impl<T> Receiver<T> {
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
         self.0.remove_receiver();
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// Unlike an `async fn`, this is sure to have its quick path inlined.
+    struct Sending<'a, T> {
+        channel: &'a Channel<T>,
+        message: Option<T>,
+        #[pin]
+        slot: Option<Acquire<'a, Buffer<T>>>,
+    }
+}
+
+impl<T> Sending<'_, T> {
+    fn wait(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<(), SendError<T>>> {
+        let mut this = self.project();
+        if this.slot.is_none() {
+            this.slot.set(Some(this.channel.gate.acquire(())));
+        }
+        let slot = this
+            .slot
+            .as_mut()
+            .as_pin_mut()
+            .expect("it has just been set");
+        let is_taken = std::task::ready!(slot.poll(context));
+        this.slot.set(None);
+        let message = this
+            .message
+            .take()
+            .expect("a send was polled after it had ended");
+        if !is_taken {
+            return Poll::Ready(Err(SendError(message)));
+        }
+        this.channel.send_reserved(message);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<T> Future for Sending<'_, T> {
+    type Output = Result<(), SendError<T>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        if let Some(message) = this.message.take_if(|_| this.slot.is_none()) {
+            let Err(refused) = this.channel.try_send(message) else {
+                return Poll::Ready(Ok(()));
+            };
+            *this.message = Some(refused.into_inner());
+        }
+        with_waker(context.waker(), |waker| {
+            self.wait(&mut Context::from_waker(waker))
+        })
     }
 }
 
