@@ -10,6 +10,7 @@ mod channel;
 mod echo;
 mod irq;
 mod latency;
+mod operations;
 mod runtimes;
 mod spawn;
 mod stream;
@@ -59,6 +60,24 @@ impl Row {
     }
 }
 
+/// A row that is run once.
+const fn beside(
+    name: &'static str,
+    target: Option<f64>,
+    setting: Setting,
+    vsched: Measure,
+    peers: &'static [Contestant],
+) -> Row {
+    Row {
+        name,
+        target,
+        setting,
+        runs: 1,
+        vsched: Some(vsched),
+        peers,
+    }
+}
+
 const CALL_PEERS: &[Contestant] = &[
     ("pipe", call::pipe),
     ("futex", call::futex),
@@ -72,8 +91,11 @@ pub static ROWS: &[Row] = &[
         target: Some(4.0),
         setting: Setting::InProcess,
         runs: 1,
-        vsched: Some(yielding::vsched),
-        peers: &[("tokio", yielding::tokio), ("smol", yielding::smol)],
+        vsched: Some(yielding::vsched::<100>),
+        peers: &[
+            ("tokio", yielding::tokio::<100>),
+            ("smol", yielding::smol::<100>),
+        ],
     },
     Row {
         name: "green-yield",
@@ -199,4 +221,88 @@ pub static ROWS: &[Row] = &[
         vsched: Some(echo::vsched),
         peers: &[("tokio", echo::tokio)],
     },
+    beside(
+        "yield-2",
+        None,
+        Setting::InProcess,
+        yielding::vsched::<2>,
+        &[("tokio", yielding::tokio::<2>)],
+    ),
+    beside(
+        "yield-1m",
+        None,
+        Setting::InProcess,
+        yielding::vsched::<1_000_000>,
+        &[("tokio", yielding::tokio::<1_000_000>)],
+    ),
+    beside(
+        "yield-fair",
+        None,
+        Setting::InProcess,
+        yielding::vsched_fair,
+        &[("tokio", yielding::tokio::<100>)],
+    ),
+    beside(
+        "spawn-priorities",
+        None,
+        Setting::InProcess,
+        spawn::vsched_priorities,
+        &[("smol", spawn::smol_static)],
+    ),
+    beside(
+        "members-2",
+        None,
+        Setting::Plain,
+        operations::vsched_members::<2>,
+        &[("sched_yield", operations::linux_members::<2>)],
+    ),
+    beside(
+        "members-64",
+        None,
+        Setting::Plain,
+        operations::vsched_members::<64>,
+        &[("sched_yield", operations::linux_members::<64>)],
+    ),
+    beside(
+        "timer",
+        None,
+        Setting::InProcess,
+        operations::vsched_timer::<1>,
+        &[("tokio", operations::tokio_timer::<1>)],
+    ),
+    beside(
+        "timer-1m",
+        None,
+        Setting::InProcess,
+        operations::vsched_timer::<1_000_000>,
+        &[("tokio", operations::tokio_timer::<1_000_000>)],
+    ),
+    beside(
+        "mutex",
+        None,
+        Setting::InProcess,
+        operations::vsched_mutex,
+        &[("tokio", operations::tokio_mutex)],
+    ),
+    beside(
+        "thread-spawn",
+        None,
+        Setting::InProcess,
+        operations::vsched_thread,
+        &[("std", operations::std_thread)],
+    ),
+    beside(
+        "attach",
+        Some(1.0),
+        Setting::Plain,
+        operations::vsched_attach,
+        &[("tokio", operations::tokio_attach)],
+    ),
+    beside(
+        "outsider",
+        Some(0.98),
+        Setting::Plain,
+        operations::pipe_beside_member,
+        &[("pipe", call::pipe)],
+    ),
 ];

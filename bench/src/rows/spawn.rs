@@ -47,6 +47,23 @@ pub fn vsched() -> Result<Figures> {
     on_vsched(async move { Ok(coroutines(spawn, |joined| joined.unwrap()).await) })
 }
 
+/// The tasks are spread over all the priorities that are less urgent than their parent's.
+pub fn vsched_priorities() -> Result<Figures> {
+    let spawn = |task: u64| {
+        let priority = vsched::Priority::new(1 + (task * 2_477 % 4_095) as u16);
+        vsched::Builder::new()
+            .priority(priority)
+            .spawn(async move { task })
+            .unwrap()
+    };
+    on_vsched(async move {
+        let parent = vsched::Builder::new().priority(vsched::Priority::MOST_URGENT);
+        Ok(parent
+            .spawn(coroutines(spawn, |joined| joined.unwrap()))?
+            .await?)
+    })
+}
+
 pub fn vsched_green() -> Result<Figures> {
     let main = || {
         green_threads(

@@ -12,10 +12,13 @@ use super::runtimes::{
 use crate::Result;
 use crate::measure::{Figures, Laps};
 
-const TASKS: u64 = 100;
-/// For each task and lap: enough to hide the cost of spawning it.
-const YIELDS: u64 = 2_000;
+const GREEN_THREADS: u64 = 100;
 const LAPS: u64 = 2;
+
+/// For each task and lap: enough to hide the cost of spawning it, unless that takes too long.
+const fn yields(tasks: u64) -> u64 {
+    if tasks <= 100 { 200_000 / tasks } else { 10 }
+}
 
 /// Counts a task's turn as 1 if another task ran since its last, else as 0.
 #[inline]
@@ -26,16 +29,16 @@ fn take_turn(task: u64) -> u64 {
     switched.into()
 }
 
-fn check(switches: u64) {
+fn check(tasks: u64, switches: u64) {
     assert!(
-        switches >= TASKS * YIELDS * 99 / 100,
+        switches >= tasks * yields(tasks) * 99 / 100,
         "yields did not switch tasks"
     );
 }
 
-async fn coroutine<F: Future>(task: u64, yield_now: impl Fn() -> F) -> u64 {
+async fn coroutine<const TASKS: u64, F: Future>(task: u64, yield_now: impl Fn() -> F) -> u64 {
     let mut switches = 0;
-    for _ in 0..YIELDS {
+    for _ in 0..const { yields(TASKS) } {
         yield_now().await;
         switches += take_turn(task);
     }
@@ -47,11 +50,11 @@ fn green_thread(task: u64, yield_now: impl Fn()) -> u64 {
         yield_now();
         take_turn(task)
     };
-    (0..YIELDS).map(turn).sum()
+    (0..yields(GREEN_THREADS)).map(turn).sum()
 }
 
 /// `spawn` starts a `coroutine`, and `output` unwraps what awaiting it gives.
-async fn coroutines<H: Future>(
+async fn coroutines<const TASKS: u64, H: Future>(
     spawn: impl Fn(u64) -> H,
     output: impl Fn(H::Output) -> u64,
 ) -> Figures {
@@ -62,24 +65,35 @@ async fn coroutines<H: Future>(
             let joined = task.await;
             switches += output(joined);
         }
-        check(switches);
+        check(TASKS, switches);
     }
-    laps.cost(TASKS * YIELDS)
+    laps.cost(TASKS * yields(TASKS))
 }
 
 /// `spawn` starts a `green_thread`.
 fn green_threads<H>(spawn: impl Fn(u64) -> H, join: impl Fn(H) -> u64) -> Figures {
     let mut laps = Laps::new(LAPS);
     for _ in &mut laps {
-        let tasks: Vec<_> = (0..TASKS).map(&spawn).collect();
-        check(tasks.into_iter().map(&join).sum());
+        let tasks: Vec<_> = (0..GREEN_THREADS).map(&spawn).collect();
+        check(GREEN_THREADS, tasks.into_iter().map(&join).sum());
     }
-    laps.cost(TASKS * YIELDS)
+    laps.cost(GREEN_THREADS * yields(GREEN_THREADS))
 }
 
-pub fn vsched() -> Result<Figures> {
-    let spawn = |task| vsched::spawn(coroutine(task, vsched::yield_now));
-    on_vsched(async move { Ok(coroutines(spawn, |joined| joined.unwrap()).await) })
+pub fn vsched<const TASKS: u64>() -> Result<Figures> {
+    let spawn = |task| vsched::spawn(coroutine::<TASKS, _>(task, vsched::yield_now));
+    on_vsched(async move { Ok(coroutines::<TASKS, _>(spawn, |joined| joined.unwrap()).await) })
+}
+
+pub fn vsched_fair() -> Result<Figures> {
+    // Equal weights need not alternate strictly, so only the yields themselves are checked.
+    let spawn = |task| vsched::spawn(coroutine::<100, _>(task, vsched::yield_now));
+    let runtime = vsched::Runtime::builder()
+        .policy(vsched::Policy::Fair)
+        .build()?;
+    Ok(runtime.run(coroutines::<100, _>(spawn, |joined| {
+        joined.map(|_| yields(100)).unwrap()
+    })))
 }
 
 pub fn vsched_green() -> Result<Figures> {
@@ -88,17 +102,17 @@ pub fn vsched_green() -> Result<Figures> {
     on_vsched(async move { Ok(spawn_green(main).await?) })
 }
 
-pub fn tokio() -> Result<Figures> {
-    let spawn = |task| tokio::spawn(coroutine(task, tokio::task::yield_now));
+pub fn tokio<const TASKS: u64>() -> Result<Figures> {
+    let spawn = |task| tokio::spawn(coroutine::<TASKS, _>(task, tokio::task::yield_now));
     on_tokio(Drivers::None, async move {
-        Ok(coroutines(spawn, |joined| joined.unwrap()).await)
+        Ok(coroutines::<TASKS, _>(spawn, |joined| joined.unwrap()).await)
     })
 }
 
-pub fn smol() -> Result<Figures> {
+pub fn smol<const TASKS: u64>() -> Result<Figures> {
     Ok(on_smol(|executor| {
-        coroutines(
-            |task| executor.spawn(coroutine(task, future::yield_now)),
+        coroutines::<TASKS, _>(
+            |task| executor.spawn(coroutine::<TASKS, _>(task, future::yield_now)),
             |n| n,
         )
     }))
