@@ -58,6 +58,7 @@ mod priority;
 mod runtime;
 #[allow(dead_code)]
 mod source;
+mod unwind;
 
 pub use error::{Error, ErrorKind, Result};
 pub use priority::Priority;

@@ -5,6 +5,7 @@
 use std::future::pending;
 use std::hint::black_box;
 use std::sync::Arc;
+use std::time::Duration;
 use vsched::task::{self, Kind};
 use vsched::{Builder, Priority};
 use vsched_tests::cases;
@@ -20,6 +21,8 @@ fn main() {
         exits_early_with_a_value,
         abort_drops_what_a_task_holds,
         a_detached_task_runs_and_is_freed,
+        an_unwanted_result_may_wait_as_it_drops,
+        an_unwinding_task_may_abort_and_join,
         an_urgent_child_runs_first,
         a_change_of_priority_applies_at_once,
         large_and_aligned_futures,
@@ -174,6 +177,48 @@ fn a_detached_task_runs_and_is_freed() {
             assert_eq!(Arc::strong_count(&result), 1);
         }
     });
+}
+
+fn an_unwanted_result_may_wait_as_it_drops() {
+    struct Slow;
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            vsched::thread::sleep(Duration::from_millis(5));
+            shared().log.push(1);
+        }
+    }
+    in_strict_order().build().unwrap().run(async {
+        for kind in KINDS.repeat(3) {
+            drop(start(kind, Builder::new(), async { Slow }));
+        }
+        while shared().log.entries().len() < 9 {
+            vsched::time::sleep(Duration::from_millis(1)).await;
+        }
+    });
+}
+
+fn an_unwinding_task_may_abort_and_join() {
+    struct Reaper(Option<vsched::JoinHandle<()>>);
+    impl Drop for Reaper {
+        fn drop(&mut self) {
+            let child = self.0.take().unwrap();
+            child.abort();
+            shared()
+                .log
+                .push(child.join().unwrap_err().is_cancelled().into());
+        }
+    }
+    in_strict_order().build().unwrap().run(async {
+        for (outer, inner) in pairings() {
+            let parent = start(outer, Builder::new(), async move {
+                let _reaper = Reaper(Some(start(inner, Builder::new(), pending())));
+                yield_now().await;
+                panic!("on purpose");
+            });
+            assert!(parent.await.unwrap_err().is_panic());
+        }
+    });
+    assert_eq!(shared().log.entries(), [1; 9]);
 }
 
 fn an_urgent_child_runs_first() {

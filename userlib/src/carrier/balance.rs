@@ -93,7 +93,8 @@ impl Carrier {
             member.host.note_move(self.post.id);
             shared.attention.fetch_and(!VSCHED_ATTN_MOVED, Acquire);
             self.set_lane(member.lane(shared.cpu.load(Relaxed)));
-            if self.settle() {
+            // Once the member has left, its seat follows it no more.
+            if self.settle() || shared.state.load(Relaxed) == VSCHED_CARRIER_FREE {
                 break;
             }
         }

@@ -27,7 +27,7 @@ pub(crate) enum Role {
 
 impl Role {
     #[inline]
-    pub(super) fn nests(self) -> bool {
+    pub(crate) fn nests(self) -> bool {
         self == Self::Nested
     }
 

@@ -17,12 +17,13 @@ use vsched_vdso::node::Ptr;
 pub(super) type PickCall =
     unsafe extern "C" fn(&Core, &vsched_carrier, Option<Ptr<Task>>) -> Picked;
 
-/// The pick of the fair policy, so that a yield under the others has nothing to test.
+/// The pick of the fair policy, which charges a task that yields, and of a carrier that nests, which
+/// can change lanes beneath a task. The others' yields then have nothing to test.
 ///
 /// # Safety
 ///
 /// See `__vsched_pick`. The caller must be a carrier.
-pub(super) unsafe extern "C" fn charge_and_pick(
+pub(super) unsafe extern "C" fn pick_in_full(
     core: &Core,
     seat: &vsched_carrier,
     yielded: Option<Ptr<Task>>,
@@ -30,7 +31,7 @@ pub(super) unsafe extern "C" fn charge_and_pick(
     let me = Carrier::current().expect("only a carrier picks");
     yielded.inspect(|&task| me.charge(RawTask::from_node(task)));
     // SAFETY: The caller vouches for it.
-    unsafe { (me.member.calls.pick)(core, seat, yielded) }
+    unsafe { (me.member.calls.pick_above)(core, seat, yielded, Key::NONE) }
 }
 
 impl Carrier {

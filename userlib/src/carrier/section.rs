@@ -54,6 +54,17 @@ impl Section {
         }
     }
 
+    /// Ends it, and runs `work`, which calls a foreign waker. On a carrier that nests it ends
+    /// afterwards, since two such calls must not run one on top of the other.
+    #[inline]
+    pub(crate) fn end_with(self, work: impl FnOnce()) {
+        let _kept = self
+            .carrier()
+            .is_some_and(|me| me.post.role.nests())
+            .then_some(self);
+        work();
+    }
+
     /// Has the arbiter read `lane` before work of `priority` could be kept waiting.
     pub(crate) fn sync(&self, member: &Member, lane: &Lane, priority: u32) {
         match self
@@ -161,7 +172,7 @@ impl Carrier {
         while self.needs_attention() {
             self.set_section(1);
             if self.post.role.nests() {
-                self.run_above();
+                crate::unwind::abort_on_unwind(|| self.run_above());
             }
             self.offer(true);
             // After a move it only needs the new CPU's baton: the next pick does the rest.

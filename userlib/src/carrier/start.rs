@@ -5,14 +5,14 @@
 use super::{CURRENT, Carrier, Post, Role, Section, crew, run, signal};
 use crate::green::SignalStack;
 use crate::runtime::{Lane, Member};
+use crate::unwind::abort_on_unwind;
 use crate::{Error, ErrorKind, Result};
 use std::cell::Cell;
 use std::os::unix::thread::JoinHandleExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{io, process, ptr, thread};
+use std::{io, thread};
 use vsched_uapi::*;
 use vsched_vdso::key::Key;
 
@@ -120,11 +120,7 @@ fn live(member: Arc<Member>, role: Role, cpu: u32, birth: Arc<OnceLock<Result<Ar
     drop(birth);
     CURRENT.set(&me);
     // A task's panic is caught sooner. This one is a waker's, and leaves the queues half done.
-    if catch_unwind(AssertUnwindSafe(|| me.serve())).is_err() {
-        process::abort();
-    }
-    // First, so that the end of a section does not take it into another hand-off.
-    CURRENT.set(ptr::null());
+    abort_on_unwind(|| me.serve());
     me.resign();
 }
 
@@ -151,8 +147,8 @@ impl Carrier {
             member: member.clone(),
             post,
             core: Cell::new(member.lane(cpu).core().into()),
-            pick: if member.is_fair {
-                run::charge_and_pick
+            pick: if member.is_fair || role.nests() {
+                run::pick_in_full
             } else {
                 member.calls.pick
             },

@@ -5,6 +5,7 @@
 use super::{Carrier, Section};
 use crate::green::{Fiber, Frame, Pause};
 use crate::task::{Care, Kind, RawTask, Turn};
+use crate::unwind::abort_on_unwind;
 use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::Ordering::*;
@@ -86,6 +87,8 @@ impl Carrier {
         if pause == Pause::WAIT {
             return self.suspend_accounted(task, false);
         }
+        // What is dropped from here on cannot wait as this task, whose stack is gone.
+        self.shared().task.store(0, Relaxed);
         // SAFETY: It has given its result. Its poll only moves that, and so may run while we are open.
         unsafe {
             Fiber::set_end(task, pause);
@@ -207,23 +210,26 @@ impl Carrier {
             !self.post.role.nests(),
             "a nested task cannot block, since the tasks beneath it could never run: use .await"
         );
+        // A waker's panic must not reach the task, which is queued or asleep by then.
         self.suspended(|| {
-            self.open();
-            let mut yielded = self.suspend_accounted(task, has_yielded);
-            loop {
-                match self.wait_for_task(self.pick(yielded), false) {
-                    Some(next) if next == task => break,
-                    // The green threads whose home this is.
-                    Some(next) => yielded = self.run(next),
-                    // It has outlasted a shutdown, and nothing can wake it now.
-                    None => loop {
-                        std::thread::park();
-                    },
+            abort_on_unwind(|| {
+                self.open();
+                let mut yielded = self.suspend_accounted(task, has_yielded);
+                loop {
+                    match self.wait_for_task(self.pick(yielded), false) {
+                        Some(next) if next == task => break,
+                        // The green threads whose home this is.
+                        Some(next) => yielded = self.run(next),
+                        // It has outlasted a shutdown, and nothing can wake it now.
+                        None => loop {
+                            std::thread::park();
+                        },
+                    }
                 }
-            }
-            if task.begin().is_some() {
-                task.account().inspect(|account| account.begin_turn(self));
-            }
+                if task.begin().is_some() {
+                    task.account().inspect(|account| account.begin_turn(self));
+                }
+            })
         });
         self.close();
     }

@@ -21,6 +21,8 @@ const MAX_UNBOXED: usize = 512;
 
 thread_local! {
     static FRAME: Cell<*const Frame> = const { Cell::new(ptr::null()) };
+    /// The green thread that waits in the middle of unwinding, for which `std` blames them all.
+    static UNWINDER: Cell<*const Frame> = const { Cell::new(ptr::null()) };
 }
 
 /// Why a green thread has switched back: one of the constants, or the address of its result.
@@ -37,6 +39,7 @@ pub(crate) struct Frame {
     /// Each resumption says whether the task has been aborted.
     yielder: NonNull<Yielder<bool, Pause>>,
     pub(super) stack: Extent,
+    is_aborting: Cell<bool>,
 }
 
 impl Frame {
@@ -51,6 +54,24 @@ impl Frame {
     #[inline(always)]
     pub(crate) fn leave() {
         FRAME.set(ptr::null());
+    }
+
+    /// Whether this green thread may be unwinding. If not, it is about to, for an abort.
+    pub(crate) fn is_unwinding_or_begins(&self) -> bool {
+        let is_another = !UNWINDER.get().is_null() && !ptr::eq(UNWINDER.get(), self);
+        let was_aborting = self.is_aborting.replace(true);
+        thread::panicking() && (was_aborting || !is_another)
+    }
+
+    /// Lets the calling green thread sleep until it is woken, unless it is aborted.
+    #[inline(always)]
+    pub(crate) fn wait(&self) {
+        if !thread::panicking() || !UNWINDER.get().is_null() {
+            return self.pause(Pause::WAIT);
+        }
+        UNWINDER.set(self);
+        self.pause(Pause::WAIT);
+        UNWINDER.set(ptr::null());
     }
 
     /// Ends the calling green thread's turn, and returns in its next unless it is aborted.
@@ -136,6 +157,7 @@ impl<T: Send + 'static> Green<T> {
                 let frame = Frame {
                     yielder: yielder.into(),
                     stack: extent,
+                    is_aborting: Cell::new(false),
                 };
                 FRAME.set(&frame);
                 let mut result = ManuallyDrop::new(catch_unwind(AssertUnwindSafe(|| {

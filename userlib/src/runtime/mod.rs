@@ -12,6 +12,7 @@ mod route;
 mod shutdown;
 
 use crate::task::block_thread_on;
+use crate::unwind::abort_on_unwind;
 use crate::{Builder, JoinError, JoinHandle, Result};
 use shutdown::Patience;
 use std::mem::{self, ManuallyDrop};
@@ -80,13 +81,6 @@ impl Runtime {
     #[track_caller]
     pub fn run<F: Future<Output: Send + 'static> + Send>(&self, future: F) -> F::Output {
         type Erased<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
-        /// Unwinding past the task would free what it borrows.
-        struct AbortOnUnwind;
-        impl Drop for AbortOnUnwind {
-            fn drop(&mut self) {
-                std::process::abort();
-            }
-        }
 
         // SAFETY: We wait below until the task has ended, by when its future is dropped.
         let future = unsafe {
@@ -97,10 +91,8 @@ impl Runtime {
             .name("main")
             .priority(crate::Priority::DEFAULT);
         let task = crate::task::started(builder.spawn(future));
-        let guard = AbortOnUnwind;
-        let result = block_thread_on(pin!(task));
-        mem::forget(guard);
-        main_output(result)
+        // Unwinding past the task would free what it borrows.
+        main_output(abort_on_unwind(|| block_thread_on(pin!(task))))
     }
 
     /// See [`Handle::spawn`].

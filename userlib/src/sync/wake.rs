@@ -32,8 +32,7 @@ pub(super) fn wake(section: Section, waker: Option<Waker>) {
         mem::forget(waker);
         drop(Task(task));
     } else {
-        drop(section);
-        waker.wake();
+        section.end_with(|| waker.wake());
     }
 }
 

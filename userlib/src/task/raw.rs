@@ -259,12 +259,13 @@ impl RawTask {
         if self.node().carrier() != 0 {
             me.post.release();
         }
+        // What runs from here on cannot wait as this task.
+        me.shared().task.store(0, Relaxed);
         let earlier = self.header().state.set(state::COMPLETE);
         if earlier & (state::HANDLE | state::JOINER) != state::HANDLE {
             // SAFETY: We have just completed it.
             unsafe { self.deliver(me, section, earlier & state::HANDLE != 0) };
         }
-        me.shared().task.store(0, Relaxed);
         // SAFETY: This is the runtime's share.
         unsafe { self.release(state::OWNED) };
     }
@@ -277,7 +278,15 @@ impl RawTask {
     #[inline(never)]
     unsafe fn deliver(self, me: &Carrier, section: &Section, has_handle: bool) {
         // The panic hook has reported a panic in any of this, and there is nobody else to tell.
-        let as_task = |work: &dyn Fn()| me.as_task(|| drop(catch_unwind(AssertUnwindSafe(work))));
+        let as_task = |work: &dyn Fn()| {
+            let work = || drop(catch_unwind(AssertUnwindSafe(work)));
+            // Nothing may run on top of it, as it would outside a section on a carrier that nests.
+            if me.post.role.nests() {
+                work()
+            } else {
+                me.as_task(work)
+            }
+        };
         if !has_handle {
             // SAFETY: The result is ours.
             return as_task(&|| unsafe { (self.header().vtable.drop_result)(self) });

@@ -66,7 +66,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
         return me.with_bound(task, || task.drive(me, future, || me.block(task, false)));
     };
     task.drive(me, future, || {
-        me.suspended(|| frame.pause(Pause::WAIT));
+        me.suspended(|| frame.wait());
         task.header().state.take_news();
     })
 }
@@ -131,7 +131,9 @@ impl RawTask {
 #[cold]
 pub(crate) fn unwind_aborted() {
     // A destructor may still wait. Where unwinding would end the process, the task runs on.
-    if cfg!(panic = "unwind") && !thread::panicking() {
+    let is_unwinding =
+        Frame::current().map_or_else(thread::panicking, Frame::is_unwinding_or_begins);
+    if cfg!(panic = "unwind") && !is_unwinding {
         Exit::abort();
     }
 }

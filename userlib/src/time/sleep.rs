@@ -117,7 +117,7 @@ impl Sleep {
         {
             section.sync(member, lane, target.priority());
         }
-        if !lane.is_open() {
+        if !lane.is_open() || member.check_running().is_err() {
             super::evacuate(&section, lane);
         }
     }

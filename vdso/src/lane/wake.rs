@@ -115,10 +115,13 @@ impl Lane {
         }
 
         let changed = self.locked::<K, _>(|| {
+            let is_queued = Ready::contains(&task);
+            // If another lane has queued it, we then see that lane, as `enqueue` has a fence too.
+            fence(Acquire);
             if u32::from(task.value.cpu.load(Relaxed)) != self.cpu {
                 return Changed::Elsewhere;
             }
-            if Ready::contains(&task) {
+            if is_queued {
                 if task.key.get().priority() == task.priority() {
                     return Changed::Nothing;
                 }

@@ -151,8 +151,7 @@ fn a_stray_in_a_system_call_is_retried_less_and_less_often() {
         cpu.ring();
         cpu.host.now / 1000
     });
-    // The last is the tick, which has been sharing their interrupts.
-    assert_eq!(retries, [25, 75, 175, 375, 775, 1575, 2575]);
+    assert_eq!(retries, [25, 56, 95, 144, 205, 281, 376]);
     cpu.host.in_system_call = false;
     assert_eq!(cpu.signalled(), "a");
 }
