@@ -14,4 +14,6 @@ LOADER=/lib/ld-linux-riscv64-lp64d.so.1
 # Without ioeventfd a write to a console is done when the guest's store retires,
 # so that the host's timing stays out of instruction counts.
 QEMU=(qemu-system-riscv64 -M virt -global virtio-mmio.ioeventfd=off)
+# For the kselftests, which check that preemption keeps the vector registers.
+QEMU_WIDEST_CPU=rv64,v=true
 QEMU_VIRTIO_SERIAL=virtio-serial-device

@@ -15,7 +15,7 @@ use crate::measure::{Figures, Laps};
 use crate::process::{self, Child};
 
 async fn start<F: Future>(mut timer: Pin<&mut F>) {
-    poll_fn(|context| Poll::Ready(assert!(timer.as_mut().poll(context).is_pending()))).await;
+    assert!(poll_fn(|context| Poll::Ready(timer.as_mut().poll(context).is_pending())).await);
 }
 
 /// `timer`: a timer is started and cancelled, among `PENDING` others with scattered deadlines.

@@ -2,8 +2,10 @@
 
 //! Three programs on one CPU run in the order that a reference model predicts.
 
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::UnsafeCell;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use vsched::task::Kind;
 use vsched::{JoinHandle, Runtime};
@@ -14,6 +16,35 @@ use vsched_tests::kinds::{KINDS, at, in_strict_order, join, start, yield_now};
 const PROGRAMS: u64 = 3;
 const SEEDS: u64 = 12;
 const PRIORITIES: [u16; 5] = [1, 63, 64, 2048, 4095];
+
+/// A task that slept on `malloc`'s lock, behind a thread that is exiting, would give up the baton,
+/// as it should. The model has no such sleeps, so this allocator has no lock, and frees nothing.
+struct Bump(UnsafeCell<[u8; Bump::SIZE]>, AtomicUsize);
+
+#[global_allocator]
+static MEMORY: Bump = Bump(UnsafeCell::new([0; Bump::SIZE]), AtomicUsize::new(0));
+
+impl Bump {
+    const SIZE: usize = 8 << 20;
+}
+
+// SAFETY: The bytes are reached only through `alloc`.
+unsafe impl Sync for Bump {}
+
+// SAFETY: Each call gets a range of its own, which is aligned and within the array.
+unsafe impl GlobalAlloc for Bump {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let size = layout.size() + layout.align();
+        let offset = self.1.fetch_add(size, SeqCst);
+        if offset + size > Self::SIZE {
+            return std::ptr::null_mut();
+        }
+        let start = self.0.get().cast::<u8>().wrapping_add(offset);
+        start.wrapping_add(start.align_offset(layout.align()))
+    }
+
+    unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+}
 
 fn main() {
     harness::main(cases![equals_interleave, random_workloads_match_the_model; peers: program]);

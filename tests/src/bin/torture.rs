@@ -235,7 +235,10 @@ async fn call(to: usize, replies: &AtomicU64) {
         for number in 0.. {
             match client.call(&number).await {
                 Ok(reply) => assert_eq!(reply, !number),
-                Err(error) => { assert_eq!(error.kind(), ErrorKind::PeerGone, "{error}"); break; }
+                Err(error) => {
+                    assert_eq!(error.kind(), ErrorKind::PeerGone, "{error}");
+                    break;
+                }
             }
             replies.fetch_add(1, SeqCst);
             sleep(Duration::from_millis(40)).await;
