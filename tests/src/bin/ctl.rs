@@ -303,8 +303,8 @@ fn preempted_time_is_queue_time() {
     for kind in [Kind::Coroutine, Kind::Thread, Kind::Green, Kind::Nested] {
         let (began, runtime) = (Instant::now(), runtime());
         let spawn = |name, priority, work: fn()| match kind {
-            // SAFETY: They only read the clock and the shared words, which are mapped.
             Kind::Nested => {
+                // SAFETY: They only read the clock and the shared words, which are mapped.
                 unsafe { named(&runtime, name, priority).spawn_nested(async move { work() }) }
                     .unwrap()
             }
@@ -449,8 +449,8 @@ fn outside_starvation_is_reported() {
         cpus.set(0);
         rustix::thread::sched_setaffinity(None, &cpus).unwrap();
         let parameters = libc::sched_param { sched_priority: 50 };
-        // SAFETY: It only reads the parameters.
         assert_eq!(
+            // SAFETY: It only reads the parameters.
             unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &parameters) },
             0
         );
