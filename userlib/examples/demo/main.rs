@@ -10,7 +10,7 @@ use std::fmt::Display;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// A separately exec'd copy of the demo. It is killed when this is dropped.
 struct Program(Child, Lines<BufReader<ChildStdout>>);
