@@ -4,7 +4,7 @@
 //!
 //! # Who touches what
 //!
-//! 1. The lane's lock guards its [`Ready`] queue, the links and `place` of the tasks in it, and the
+//! 1. The lane's lock guards its `Ready` queue, the links and `place` of the tasks in it, and the
 //!    shared `key`, `next` and bitmap. The baton guards nothing.
 //! 2. A task that is in no queue belongs to whoever may wake it or runs it.
 //! 3. A carrier's `key` and `task` change under the lock of its lane, so a waker that holds that
