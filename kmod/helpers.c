@@ -7,6 +7,7 @@
 #include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/nsproxy.h>
+#include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/stat.h>
 #include <linux/shmem_fs.h>
@@ -89,9 +90,9 @@ long vsched_ms_to_timeout(unsigned int ms)
 	return msecs_to_jiffies(ms);
 }
 
-bool vsched_is_alone(void)
+bool vsched_yields_freely(void)
 {
-	return single_task_running();
+	return rt_task(current) || single_task_running();
 }
 
 bool vsched_may_run_on(struct task_struct *task, unsigned int cpu)

@@ -26,7 +26,7 @@ void vsched_init_irq_work(struct irq_work *work, void (*func)(struct irq_work *)
 
 _Bool vsched_sleep_unless(const _Bool *flag, long *timeout);
 long vsched_ms_to_timeout(unsigned int ms);
-_Bool vsched_is_alone(void);
+_Bool vsched_yields_freely(void);
 _Bool vsched_may_run_on(struct task_struct *task, unsigned int cpu);
 _Bool vsched_can_interrupt(struct task_struct *task);
 void vsched_interrupt(struct task_struct *task);

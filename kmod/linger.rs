@@ -5,7 +5,8 @@
 //! Sleeping and being woken costs half as much again as yielding. So when two carriers pass the
 //! baton back and forth, the giver *lingers*: it yields, and sleeps only if Linux runs it again
 //! before the baton is back. But each yield forfeits a time slice to any third thread, so this is
-//! done only while the two have the CPU to themselves.
+//! done only while the two have the CPU to themselves, or are real-time threads, which forfeit
+//! nothing.
 
 use super::sys;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -41,7 +42,7 @@ pub(crate) fn disturb(cpu: u32) {
 enum Grant {
     #[default]
     Woken,
-    /// Woken on a CPU that had no other runnable thread.
+    /// Woken where a yield would have forfeited nothing.
     WokenAlone,
     Resumed,
 }
@@ -69,7 +70,7 @@ impl Linger {
         self.grant = if lingers {
             self.thread = 0;
             Grant::Resumed
-        } else if self.pause == 0 && sys::is_alone() {
+        } else if self.pause == 0 && sys::yields_freely() {
             Grant::WokenAlone
         } else {
             Grant::Woken

@@ -182,11 +182,11 @@ pub(crate) fn without_interrupts(work: impl FnOnce()) {
     unsafe { helpers::vsched_irq_restore(flags) };
 }
 
-/// Whether no other thread is runnable on this CPU.
+/// Whether a yield would forfeit nothing: the caller is real-time, or alone on this CPU.
 #[inline]
-pub(crate) fn is_alone() -> bool {
+pub(crate) fn yields_freely() -> bool {
     // SAFETY: It has no requirements.
-    unsafe { helpers::vsched_is_alone() }
+    unsafe { helpers::vsched_yields_freely() }
 }
 
 /// Lets another runnable thread of this CPU run.

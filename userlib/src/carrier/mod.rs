@@ -130,7 +130,7 @@ impl Carrier {
         let guards = &self.shared().guards;
         let held = guards.load(Relaxed);
         guards.store(0, Relaxed);
-        switch();
+        crate::green::Frame::keeping_blame(switch);
         guards.store(held, Relaxed);
     }
 

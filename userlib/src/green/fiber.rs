@@ -21,7 +21,7 @@ const MAX_UNBOXED: usize = 512;
 
 thread_local! {
     static FRAME: Cell<*const Frame> = const { Cell::new(ptr::null()) };
-    /// The green thread that waits in the middle of unwinding, for which `std` blames them all.
+    /// The task that waits in the middle of unwinding, for which `std` blames the whole thread.
     static UNWINDER: Cell<*const Frame> = const { Cell::new(ptr::null()) };
 }
 
@@ -63,15 +63,17 @@ impl Frame {
         thread::panicking() && (was_aborting || !is_another)
     }
 
-    /// Lets the calling green thread sleep until it is woken, unless it is aborted.
+    /// Runs `switch`, which suspends the calling task of any kind while green threads may run.
     #[inline(always)]
-    pub(crate) fn wait(&self) {
-        if !thread::panicking() || !UNWINDER.get().is_null() {
-            return self.pause(Pause::WAIT);
+    pub(crate) fn keeping_blame(switch: impl FnOnce()) {
+        let is_first = thread::panicking() && UNWINDER.get().is_null();
+        if is_first {
+            UNWINDER.set(Self::current().map_or(ptr::dangling(), ptr::from_ref));
         }
-        UNWINDER.set(self);
-        self.pause(Pause::WAIT);
-        UNWINDER.set(ptr::null());
+        switch();
+        if is_first {
+            UNWINDER.set(ptr::null());
+        }
     }
 
     /// Ends the calling green thread's turn, and returns in its next unless it is aborted.

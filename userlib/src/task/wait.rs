@@ -66,7 +66,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
         return me.with_bound(task, || task.drive(me, future, || me.block(task, false)));
     };
     task.drive(me, future, || {
-        me.suspended(|| frame.wait());
+        me.suspended(|| frame.pause(Pause::WAIT));
         task.header().state.take_news();
     })
 }
