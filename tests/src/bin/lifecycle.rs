@@ -114,7 +114,9 @@ fn shutdown_reaches_tasks_behind_a_spinner() {
             pending::<()>().await;
         })
     });
-    until(|| STARTED.get() == 3);
+    // This runs once they all wait. One that the spinner preempted would count as spinning too.
+    on(&runtime, LOW).spawn(async {}).unwrap().join().unwrap();
+    assert_eq!(STARTED.get(), 3);
     SPINNER.start(Kind::Coroutine, on(&runtime, HIGH));
     SPINNER.await_lap();
     std::thread::scope(|scope| {

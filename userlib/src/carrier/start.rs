@@ -121,6 +121,8 @@ fn live(member: Arc<Member>, role: Role, cpu: u32, birth: Arc<OnceLock<Result<Ar
     CURRENT.set(&me);
     // A task's panic is caught sooner. This one is a waker's, and leaves the queues half done.
     abort_on_unwind(|| me.serve());
+    // From here on no lock may have it hand off, since nothing would grant it the baton again.
+    CURRENT.set(std::ptr::null());
     me.resign();
 }
 
