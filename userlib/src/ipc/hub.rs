@@ -81,6 +81,8 @@ impl Hub {
                 }
                 Some(News::Link(_)) => {}
                 Some(News::Callers) => self.accept_all()?,
+                // Those left in the backlog have rung already.
+                None if self.is_behind => self.accept_all()?,
                 None => {
                     // Only now, when its loans have ended.
                     let place = Place::here(self.member());
