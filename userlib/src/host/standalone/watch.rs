@@ -6,18 +6,17 @@ use super::domain::Domain;
 use super::thread::current_cpu;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::io::Errno;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use vsched_uapi::*;
 use vsched_vdso::cpus::CpuMask;
 
 struct Watch {
-    fd: RawFd,
+    /// A duplicate, since epoll knows a file by its number and the caller may reuse its own.
+    fd: OwnedFd,
     /// The keeper that has it.
     cpu: u32,
     /// Its epoll data: the source, below a number that the source's earlier watches did not have.
     token: u64,
-    /// What `fd` is, if the caller's own was being watched already.
-    _copy: Option<OwnedFd>,
 }
 
 #[derive(Default)]
@@ -31,7 +30,7 @@ impl Domain {
         Some(&self.run_queue(cpu)?.bell.as_ref()?.epoll)
     }
 
-    /// `VSCHED_IOC_WATCH`, except that the caller must keep `fd` open until it unbinds `source`.
+    /// `VSCHED_IOC_WATCH`.
     pub(super) fn watch(&self, source: u32, fd: RawFd) -> Result<(), Errno> {
         if self.is_closed() {
             return Err(Errno::NOTCONN);
@@ -42,36 +41,24 @@ impl Domain {
             .ok_or(Errno::INVAL)?
             .cpu;
         let epoll = self.epoll(cpu).ok_or(Errno::INVAL)?;
+        // SAFETY: The caller keeps the file open during the call.
+        let fd = rustix::io::fcntl_dupfd_cloexec(unsafe { BorrowedFd::borrow_raw(fd) }, 0)?;
 
         // Held throughout, since the keeper may get the first event at once.
         let mut watches = self.watches.lock();
         watches.made = watches.made.wrapping_add(1);
         let token = u64::from(watches.made) << 32 | u64::from(source);
         let wanted = EventFlags::from_bits_retain(VSCHED_READY_POLL) & EventFlags::all();
-        let add = |fd| {
-            epoll::add(
-                epoll,
-                borrow(fd),
-                EventData::new_u64(token),
-                wanted | EventFlags::ET,
-            )
-        };
-        let copy = match add(fd) {
-            Err(Errno::EXIST) => Some(rustix::io::fcntl_dupfd_cloexec(borrow(fd), 0)?),
-            result => result.map(|()| None)?,
-        };
-        let fd = copy
-            .as_ref()
-            .map_or(Ok(fd), |it| add(it.as_raw_fd()).map(|()| it.as_raw_fd()))?;
+        epoll::add(
+            epoll,
+            &fd,
+            EventData::new_u64(token),
+            wanted | EventFlags::ET,
+        )?;
 
         let length = watches.by_source.len().max(source as usize + 1);
         watches.by_source.resize_with(length, || None);
-        watches.by_source[source as usize] = Some(Watch {
-            fd,
-            cpu,
-            token,
-            _copy: copy,
-        });
+        watches.by_source[source as usize] = Some(Watch { fd, cpu, token });
         Ok(())
     }
 
@@ -84,7 +71,7 @@ impl Domain {
             .get_mut(source as usize)
             .and_then(Option::take);
         let watch = watch.ok_or(Errno::NOENT)?;
-        epoll::delete(self.epoll(watch.cpu).ok_or(Errno::INVAL)?, borrow(watch.fd))
+        epoll::delete(self.epoll(watch.cpu).ok_or(Errno::INVAL)?, &watch.fd)
     }
 
     /// Fires the sources behind `events`, and only then lets their tasks run, most urgent first.
@@ -103,9 +90,4 @@ impl Domain {
             let _ = self.kick(cpu, 0);
         }
     }
-}
-
-fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
-    // SAFETY: A watched file is open until its source is unbound.
-    unsafe { BorrowedFd::borrow_raw(fd) }
 }
