@@ -7,15 +7,35 @@
 //! than the least urgent that ran, the *floor*, still preempts.
 
 use super::baton::Winner;
-use super::{Arbiter, Host, Seat, count};
+use super::{Arbiter, Host, Owner, Seat, count};
 use crate::bitmap::Levels;
 use crate::key::Key;
 use crate::node::Ptr;
+use crate::ring::Ring;
 use crate::sync::Ordering::*;
 use vsched_uapi::*;
 
 /// Ticks past the period to wait for the floor's own work, which is what pays for the share.
 const PATIENCE: u32 = 8;
+
+/// Carriers of one list that one search looks at, since the host may have interrupts off.
+const CARRIERS_PER_SEARCH: usize = 16;
+
+/// Turns `list` until a carrier behind `floor` is at its front. The next search goes on from there,
+/// and a carrier that has had its share rejoins at the back.
+fn next_behind(list: &Ring<(), Owner<Seat>>, floor: u32) -> Option<Ptr<Seat>> {
+    let last = list.back()?;
+    for _ in 0..CARRIERS_PER_SEARCH {
+        let seat = list.front()?.value.get()?;
+        if seat.is_ranked.get() && seat.claim.key.get().priority() > floor {
+            return Some(seat);
+        }
+        if list.rotate() == Some(last) {
+            break;
+        }
+    }
+    None
+}
 
 #[derive(Default)]
 pub(super) struct Share {
@@ -121,7 +141,8 @@ impl Arbiter {
         Some(winner)
     }
 
-    /// The claim behind the floor that has gone longest without a share.
+    /// Of each lane's tasks and each list's next carrier behind the floor, the claim that has gone
+    /// longest without a share.
     fn starved(&self) -> Option<Winner> {
         let floor = self.share.floor;
         let lanes = || self.lanes.iter().filter_map(|node| node.value.get());
@@ -139,18 +160,18 @@ impl Arbiter {
             };
             Some((lane.shared_at.get(), winner))
         });
-        let carriers = lanes()
-            .flat_map(|lane| lane.parked.iter())
-            .chain(self.strays.iter());
-        let carriers = carriers.filter_map(|node| {
-            let seat = node.value.get().filter(|seat| seat.is_ranked.get())?;
-            let winner = Winner {
-                seat,
-                key: seat.claim.key.get(),
-                for_lane: false,
-            };
-            (winner.key.priority() > floor).then_some((seat.shared_at.get(), winner))
-        });
+        let parked = lanes().map(|lane| next_behind(&lane.parked, floor));
+        let carriers = parked
+            .chain([next_behind(&self.strays, floor)])
+            .flatten()
+            .map(|seat| {
+                let winner = Winner {
+                    seat,
+                    key: seat.claim.key.get(),
+                    for_lane: false,
+                };
+                (seat.shared_at.get(), winner)
+            });
         carriers
             .chain(tasks)
             .min_by_key(|&(at, _)| at)

@@ -371,6 +371,24 @@ fn starved_carriers_take_turns_at_their_share() {
 }
 
 #[test]
+fn the_search_for_starved_carriers_is_bounded_and_goes_on() {
+    let (domain, [mut cpu, _], [_, member, _], [a, ..]) = three(Settings {
+        share_percent: 20,
+        ..FIFO
+    });
+    cpu.park(a, 5);
+    let mut seats = vec![a];
+    for (name, priority) in [('e', 5); 20].into_iter().chain([('x', 9), ('y', 8)]) {
+        let seat = domain.carrier(&member, &mut cpu, name);
+        cpu.park(seat, priority);
+        seats.push(seat);
+    }
+    // The first search gives up among the equals.
+    assert_eq!(cpu.holders(4, &seats), "aaaa");
+    assert!(cpu.holders(40, &seats).replace('a', "").starts_with("xyxy"));
+}
+
+#[test]
 fn only_work_above_the_floor_preempts_a_share() {
     for (priority, holder) in [(5, 'b'), (4, 'c')] {
         let (_domain, [mut cpu, _], _, [a, b, c]) = three(Settings {
