@@ -34,7 +34,7 @@ impl Name {
 }
 
 /// What tells domains apart. Each user has names of their own, so nobody can squat on one.
-#[derive(Eq, PartialEq)]
+#[derive(Clone, Copy, Eq, PartialEq)]
 struct Identity {
     ipc_namespace: u64,
     owner: Kuid,
@@ -81,24 +81,34 @@ impl Domain {
         };
         let is_owner = identity.owner == Kuid::current_euid();
 
-        let mut registry = REGISTRY.lock();
-        let domain = match registry.iter().find(|domain| domain.identity == identity) {
-            Some(domain) if is_owner || domain.group.is_some_and(sys::is_in_group) => {
-                domain.clone()
-            }
-            None if is_owner => {
-                let owned = registry
-                    .iter()
-                    .filter(|other| other.identity.owner == identity.owner);
-                if owned.count() >= VSCHED_MAX_DOMAINS as usize {
-                    return Err(errno::EDQUOT());
+        let mut fresh: Option<Arc<Self>> = None;
+        // `_registry` stays locked until the caller is counted in.
+        let (domain, _registry) = loop {
+            let mut registry = REGISTRY.lock();
+            let domain = match registry.iter().find(|domain| domain.identity == identity) {
+                Some(domain) if is_owner || domain.group.is_some_and(sys::is_in_group) => {
+                    domain.clone()
                 }
-                let domain = Self::new(identity, settings, group)?;
-                registry.push(domain.clone(), GFP_KERNEL)?;
-                domain
-            }
-            // A stranger cannot tell a closed domain from none.
-            _ => return Err(ENOENT),
+                None if is_owner => {
+                    let owned = registry
+                        .iter()
+                        .filter(|other| other.identity.owner == identity.owner);
+                    if owned.count() >= VSCHED_MAX_DOMAINS as usize {
+                        return Err(errno::EDQUOT());
+                    }
+                    let Some(domain) = fresh.take() else {
+                        // A charge over `memory.high` sleeps, and all users need this lock.
+                        drop(registry);
+                        fresh = Some(Self::new(identity, settings, group)?);
+                        continue;
+                    };
+                    registry.push(domain.clone(), GFP_KERNEL)?;
+                    domain
+                }
+                // A stranger cannot tell a closed domain from none.
+                _ => return Err(ENOENT),
+            };
+            break (domain, registry);
         };
 
         let wanted = core::mem::replace(&mut request.settings, domain.raw_settings());
