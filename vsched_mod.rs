@@ -9,7 +9,7 @@
 //!
 //! 1. `mmap_lock`, held when unmapping ends a membership
 //! 2. the mutexes of a member, one at a time
-//! 3. the mutex of the domain registry, of the roll of members, or of a domain's directory
+//! 3. the mutex of the domain registry, of the roll of members, of the quotas, or of a domain's directory
 //! 4. the lock of a wait queue whose wake-up fires a source
 //! 5. the raw lock of a run queue, one at a time
 //! 6. `pi_lock` and the hrtimer base's lock
@@ -30,6 +30,7 @@ mod kmod {
     pub(crate) mod observer; // finding members, for tools that read their pages
     pub(crate) mod pages; // memory that is shared with members
     pub(crate) mod probes; // seeing carriers block, move and exit
+    pub(crate) mod quota; // how many watches each user has
     pub(crate) mod raw_lock; // a spinlock for the scheduler's context
     pub(crate) mod run_queue; // an arbiter, with its lock, timer and interrupts
     pub(crate) mod source; // waking a member's tasks from the kernel
@@ -40,7 +41,7 @@ mod kmod {
 
 use kernel::miscdevice::{MiscDeviceOptions, MiscDeviceRegistration};
 use kernel::prelude::*;
-use kmod::{device::Session, domain, observer, probes, sys, threads};
+use kmod::{device::Session, domain, observer, probes, quota, sys, threads};
 
 module! {
     type: Vsched,
@@ -64,6 +65,7 @@ impl kernel::InPlaceModule for Vsched {
             domain::REGISTRY.init();
             observer::ROLL.init();
             probes::USERS.init();
+            quota::TICKETS.init();
         }
         try_pin_init!(Self {
             device <- MiscDeviceRegistration::register(MiscDeviceOptions { name: c"vsched" }),
@@ -77,6 +79,7 @@ impl PinnedDrop for Vsched {
         // Every file is closed, so every domain has ended and the probes are off.
         sys::wait_for_rcu();
         *domain::REGISTRY.lock() = KVec::new();
+        *quota::TICKETS.lock() = KVec::new();
         *observer::ROLL.lock() = observer::Roll::new();
         // SAFETY: No probe is running any more, and no thread can enrol.
         unsafe { threads::free_all() };

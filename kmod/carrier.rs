@@ -4,7 +4,7 @@
 
 use super::member::Member;
 use super::run_queue::Linux;
-use super::sys::{self, Thread, errno};
+use super::sys::{self, Process, Thread, errno};
 use super::threads;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*, compiler_fence};
@@ -24,7 +24,11 @@ pub(crate) struct Carrier {
     member: NonNull<Member>,
     /// The id of its thread, or 0 once the seat may be taken again.
     thread: AtomicUsize,
+    /// The address space that its thread enrolled in. Only for comparing.
+    mm: AtomicUsize,
     // Only its thread uses the rest.
+    /// Whether it is a thread of the process that attached, and not just in that address space.
+    is_of_attacher: AtomicBool,
     is_handing_off: AtomicBool,
     has_blocked: AtomicBool,
     /// Until its first grant it may be on any CPU, since its starter has yet to place it.
@@ -46,6 +50,8 @@ impl Carrier {
             seat: Seat::new(id, unsafe { member.carriers.lend(id) }?),
             member: member.into(),
             thread: AtomicUsize::new(0),
+            mm: AtomicUsize::new(0),
+            is_of_attacher: AtomicBool::new(false),
             is_handing_off: AtomicBool::new(false),
             has_blocked: AtomicBool::new(false),
             has_run: AtomicBool::new(false),
@@ -93,6 +99,9 @@ impl Carrier {
         let lane = self.member().lane(cpu).ok_or(EINVAL)?;
         let thread = Thread::current().id();
         threads::insert(thread, self)?;
+        self.mm.store(Thread::current().mm().addr(), Relaxed);
+        self.is_of_attacher
+            .store(self.member().process == Process::current(), Relaxed);
         self.has_blocked.store(false, Relaxed);
         self.has_run.store(false, Relaxed);
         // INVARIANT: The member has a lane on `cpu`.
@@ -110,6 +119,20 @@ impl Carrier {
             threads::remove(thread, self);
             self.thread.store(0, Release);
         }
+    }
+
+    /// Whether `thread`, its own, has left the member's address space by `execve` or `exit`.
+    pub(crate) fn has_departed(&self, thread: Thread) -> bool {
+        thread.mm().addr() != self.mm.load(Relaxed)
+    }
+
+    /// Its thread, the current one, will never run the member's code again.
+    #[cold]
+    fn depart(&self) {
+        if self.is_of_attacher.load(Relaxed) && sys::has_program_ended() {
+            self.member().leave_soon();
+        }
+        self.retire();
     }
 
     /// `VSCHED_IOC_HAND_OFF`, made by this carrier's thread, `current`.
@@ -182,8 +205,8 @@ impl Carrier {
     #[cold]
     pub(crate) fn stop(&self, current: Thread) {
         self.ring_post();
-        if current.state() == bindings::TASK_DEAD {
-            return self.retire();
+        if current.state() == bindings::TASK_DEAD || self.has_departed(current) {
+            return self.depart();
         }
         self.has_blocked.store(true, Relaxed);
         self.with_arbiter(|arbiter, linux| arbiter.block(self.seat(), linux));
@@ -199,6 +222,10 @@ impl Carrier {
 
     #[inline(never)]
     fn resume_outside(&self, current: Thread) {
+        if self.has_departed(current) {
+            self.ring_post();
+            return self.depart();
+        }
         if self.has_run.load(Relaxed) {
             self.follow(current);
         }

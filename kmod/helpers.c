@@ -7,11 +7,13 @@
 #include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/nsproxy.h>
+#include <linux/sched/exec_state.h>
 #include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/stat.h>
 #include <linux/shmem_fs.h>
 #include <linux/wait.h>
+#include <linux/workqueue.h>
 #include <trace/events/sched.h>
 
 #include "arch.h"
@@ -72,6 +74,16 @@ void vsched_init_irq_work(struct irq_work *work, void (*func)(struct irq_work *)
 	init_irq_work(work, func);
 }
 
+void vsched_init_delayed_work(struct delayed_work *work, void (*func)(struct work_struct *))
+{
+	INIT_DELAYED_WORK(work, func);
+}
+
+void vsched_schedule_work(struct delayed_work *work, unsigned int delay_ms)
+{
+	queue_delayed_work(system_dfl_wq, work, msecs_to_jiffies(delay_ms));
+}
+
 /* One turn of a wait loop. Returns false if a signal or the timeout ends the loop. */
 bool vsched_sleep_unless(const bool *flag, long *timeout)
 {
@@ -117,6 +129,52 @@ void vsched_interrupt(struct task_struct *task)
 	lock_map_acquire_try(&not_rt);
 	send_sig_info(SIGURG, SEND_SIG_PRIV, task);
 	lock_map_release(&not_rt);
+}
+
+/* The caller has left its address space, so if it has one, it has been through execve(). */
+bool vsched_has_program_ended(void)
+{
+	struct signal_struct *signal = current->signal;
+
+	return current->mm || READ_ONCE(signal->flags) & SIGNAL_GROUP_EXIT ||
+	       READ_ONCE(signal->group_exec_task);
+}
+
+static bool has_no_more_than_caller(const struct cred *its)
+{
+	const struct cred *ours = current_cred();
+
+	return uid_eq(ours->euid, its->uid) && uid_eq(ours->euid, its->euid) &&
+	       uid_eq(ours->euid, its->suid) && gid_eq(ours->egid, its->gid) &&
+	       gid_eq(ours->egid, its->egid) && gid_eq(ours->egid, its->sgid) &&
+	       ours->user_ns == its->user_ns && cap_issubset(its->cap_permitted, ours->cap_permitted);
+}
+
+/* The rules of ptrace_may_access(), which is not exported, less those of security modules. */
+bool vsched_may_inspect(struct pid *process, const struct mm_struct *mm)
+{
+	const struct task_exec_state *state;
+	const struct cred *cred;
+	struct task_struct *task;
+
+	guard(rcu)();
+	task = pid_task(process, PIDTYPE_TGID);
+	if (!task)
+		return false;
+	guard(spinlock)(&task->alloc_lock);
+	/* A leader that has exited before its threads has none. */
+	if (task->mm && task->mm != mm)
+		return false;
+	if (same_thread_group(task, current))
+		return true;
+	cred = __task_cred(task);
+	if (!has_no_more_than_caller(cred) && !ns_capable_noaudit(cred->user_ns, CAP_SYS_PTRACE))
+		return false;
+	/* Pairs with commit_creds(), which clears dumpable before it drops privileges. */
+	smp_rmb();
+	state = rcu_dereference(task->exec_state);
+	return READ_ONCE(state->dumpable) == TASK_DUMPABLE_OWNER ||
+	       ns_capable_noaudit(state->user_ns, CAP_SYS_PTRACE);
 }
 
 unsigned long long vsched_ipc_namespace(void)

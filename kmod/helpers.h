@@ -6,14 +6,18 @@
 #ifndef _VSCHED_HELPERS_H
 #define _VSCHED_HELPERS_H
 
+struct delayed_work;
 struct file;
 struct irq_work;
 struct lock_class_key;
+struct mm_struct;
 struct page;
+struct pid;
 struct raw_spinlock;
 struct task_struct;
 struct tracepoint;
 struct wait_queue_entry;
+struct work_struct;
 
 void vsched_raw_lock_init(struct raw_spinlock *lock, const char *name, struct lock_class_key *key);
 unsigned long vsched_raw_lock(struct raw_spinlock *lock);
@@ -23,6 +27,8 @@ void vsched_raw_assert_held(struct raw_spinlock *lock);
 unsigned long vsched_irq_save(void);
 void vsched_irq_restore(unsigned long flags);
 void vsched_init_irq_work(struct irq_work *work, void (*func)(struct irq_work *));
+void vsched_init_delayed_work(struct delayed_work *work, void (*func)(struct work_struct *));
+void vsched_schedule_work(struct delayed_work *work, unsigned int delay_ms);
 
 _Bool vsched_sleep_unless(const _Bool *flag, long *timeout);
 long vsched_ms_to_timeout(unsigned int ms);
@@ -30,6 +36,8 @@ _Bool vsched_yields_freely(void);
 _Bool vsched_may_run_on(struct task_struct *task, unsigned int cpu);
 _Bool vsched_can_interrupt(struct task_struct *task);
 void vsched_interrupt(struct task_struct *task);
+_Bool vsched_has_program_ended(void);
+_Bool vsched_may_inspect(struct pid *process, const struct mm_struct *mm);
 
 unsigned long long vsched_ipc_namespace(void);
 unsigned int vsched_kernel_uid(unsigned int uid);

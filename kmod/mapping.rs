@@ -211,6 +211,7 @@ static OBSERVERS: Operations = Operations(bindings::vm_operations_struct {
 });
 
 static MEMBERS: Operations = Operations(bindings::vm_operations_struct {
+    open: Some(disown_copy),
     close: Some(close),
     fault: Some(fault),
     may_split: Some(refuse_split),
@@ -224,6 +225,16 @@ static MEMBERS: Operations = Operations(bindings::vm_operations_struct {
 unsafe fn member_of<'a>(area: *mut bindings::vm_area_struct) -> &'a Member {
     // SAFETY: The area holds a reference to the file, which keeps the member alive.
     unsafe { &*(*area).vm_private_data.cast() }
+}
+
+/// `mremap` copies an area before it asks, and closes the copy when it is refused.
+///
+/// # Safety
+///
+/// `copy` must be valid, and new.
+unsafe extern "C" fn disown_copy(copy: *mut bindings::vm_area_struct) {
+    // SAFETY: Nothing else uses a new area yet.
+    unsafe { (*copy).vm_ops = &OBSERVERS.0 };
 }
 
 /// # Safety

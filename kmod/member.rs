@@ -8,7 +8,7 @@ use super::domain::Domain;
 use super::observer::ROLL;
 use super::pages::SharedArray;
 use super::source::Bindings;
-use super::sys::{ACCOUNTED, Thread, errno};
+use super::sys::{ACCOUNTED, Process, Thread, errno, helpers};
 use super::threads;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU8;
@@ -21,13 +21,20 @@ use vsched_vdso::cpus::CpuMask;
 use vsched_vdso::key::{Key, Target};
 use vsched_vdso::node::Ptr;
 
+/// How long a member may outlive its program. The mapping's end nearly always comes first, and
+/// must: only that is complete by the time that the parent hears of the death.
+const AFTERLIFE_MS: u32 = 1000;
+
 /// # Invariants
 ///
 /// There is one lane for each of the domain's CPUs, and every seat in the table is a [`Carrier`]
-/// that the roster owns. It is dropped at least an RCU grace period after [`Member::leave`].
+/// that the roster owns. It is dropped at least an RCU grace period after [`Member::leave`], and
+/// `reaper` is then neither queued nor running.
 #[pin_data]
 pub(crate) struct Member {
     pub(crate) domain: Arc<Domain>,
+    /// The one that attached.
+    pub(crate) process: Process,
     lane_seats: KVec<LaneSeat>,
     seats: Ptr<SeatTable>,
     #[pin]
@@ -36,6 +43,8 @@ pub(crate) struct Member {
     pub(crate) bindings: Mutex<Bindings>,
     #[pin]
     rcu: Opaque<bindings::callback_head>,
+    #[pin]
+    reaper: Opaque<bindings::delayed_work>,
     // The seats point into these.
     seat_table: SharedArray<SeatTable>,
     pub(crate) lanes: SharedArray<vsched_lane>,
@@ -94,11 +103,16 @@ impl Member {
         }
         let member = member.pin_init_with(try_pin_init!(Self {
             domain,
+            process: Process::current(),
             lane_seats,
             seats,
             roster <- new_mutex!(Roster::default()),
             bindings <- new_mutex!(Bindings::new()),
             rcu: Opaque::zeroed(),
+            // SAFETY: The slot is valid for writing, and pinned.
+            reaper <- Opaque::ffi_init(|work| unsafe {
+                helpers::vsched_init_delayed_work(work, Some(Self::reap))
+            }),
             seat_table,
             lanes,
             carriers: SharedArray::new(VSCHED_MAX_CARRIERS)?,
@@ -228,6 +242,24 @@ impl Member {
         let _ = self.detach();
     }
 
+    /// Its program has ended. The mapping may not, since a watched file can hold the address space.
+    pub(crate) fn leave_soon(&self) {
+        // SAFETY: The work is initialised, and `release` disables it.
+        unsafe { helpers::vsched_schedule_work(self.reaper.get(), AFTERLIFE_MS) };
+    }
+
+    /// # Safety
+    ///
+    /// It may be called only as the callback of a member's `reaper`.
+    unsafe extern "C" fn reap(work: *mut bindings::work_struct) {
+        // SAFETY: This is the callback of that field, and `release` waits for it.
+        let this = unsafe {
+            let work = container_of!(work, bindings::delayed_work, work);
+            &*container_of!(Opaque::cast_from(work), Self, reaper)
+        };
+        this.leave();
+    }
+
     /// `VSCHED_IOC_DETACH`. The others go on at once.
     pub(crate) fn detach(&self) -> Result {
         self.unbind_all();
@@ -256,6 +288,8 @@ impl Member {
         }
 
         self.leave();
+        // SAFETY: The work is initialised. It never releases its own member, since `fput` defers.
+        unsafe { bindings::disable_delayed_work_sync(self.reaper.get()) };
         let this = Arc::into_raw(self);
         // SAFETY: The member is valid until the callback, and only its one owner releases it. The
         // module waits for the callback before it goes.

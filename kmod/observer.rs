@@ -4,7 +4,7 @@
 
 use super::mapping;
 use super::member::Member;
-use super::sys::{self, Process, errno};
+use super::sys::{self, Thread, errno};
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::sync::{Arc, global_lock};
 use kernel::{prelude::*, task::Kuid};
@@ -26,7 +26,8 @@ struct Entry {
     id: u64,
     member: Arc<Member>,
     user: Kuid,
-    process: Process,
+    /// Its address space. Only for comparing.
+    mm: usize,
 }
 
 impl Roll {
@@ -44,7 +45,7 @@ impl Roll {
             id: self.last_id,
             member,
             user: Kuid::current_euid(),
-            process: Process::current(),
+            mm: Thread::current().mm().addr(),
         };
         Ok(self.entries.push(entry, GFP_KERNEL)?)
     }
@@ -61,11 +62,12 @@ impl Roll {
         let (user, namespace) = (Kuid::current_euid(), sys::ipc_namespace());
         let seen = self.entries.partition_point(|entry| entry.id <= request.id);
         let entry = self.entries.iter().skip(seen).find(|entry| {
-            entry.member.domain.is_in(namespace) && (entry.user == user || sys::is_administrator())
+            let is_own = || entry.user == user && entry.member.process.is_open_to_caller(entry.mm);
+            entry.member.domain.is_in(namespace) && (is_own() || sys::is_administrator())
         });
         let entry = entry.ok_or(ENOENT)?;
         request.id = entry.id;
-        request.pid = entry.process.id();
+        request.pid = entry.member.process.id();
         request.user = entry.user.into_uid_in_current_ns();
         entry.member.domain.describe(request);
         mapping::describe(&entry.member, request);

@@ -275,7 +275,10 @@ impl Host for Linux<'_> {
     }
 
     fn can_interrupt(&mut self, seat: &Seat) -> bool {
-        self.thread(seat).can_interrupt()
+        let thread = self.thread(seat);
+        // SAFETY: Interrupts are off.
+        let carrier = unsafe { threads::find(thread) };
+        thread.can_interrupt() && carrier.is_some_and(|carrier| !carrier.has_departed(thread))
     }
 
     fn may_be_running(&mut self, seat: &Seat) -> bool {

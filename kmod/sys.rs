@@ -126,10 +126,13 @@ impl Thread {
 /// # Invariants
 ///
 /// It owns a reference to the `struct pid`.
+#[derive(Eq, PartialEq)]
 pub(crate) struct Process(*mut bindings::pid);
 
 // SAFETY: Any thread may read a `struct pid`, and drop a reference to it.
 unsafe impl Send for Process {}
+// SAFETY: As above.
+unsafe impl Sync for Process {}
 
 impl Process {
     pub(crate) fn current() -> Self {
@@ -138,6 +141,13 @@ impl Process {
         Self(unsafe {
             bindings::get_task_pid(Task::current_raw(), bindings::pid_type_PIDTYPE_TGID)
         })
+    }
+
+    /// Whether it still has the address space at `mm`, and the caller's credentials would do to
+    /// `ptrace` it.
+    pub(crate) fn is_open_to_caller(&self, mm: usize) -> bool {
+        // SAFETY: By the invariant. `mm` is only compared.
+        unsafe { helpers::vsched_may_inspect(self.0, mm as *const _) }
     }
 
     /// What the caller knows it as, or 0.
@@ -180,6 +190,12 @@ pub(crate) fn without_interrupts(work: impl FnOnce()) {
     work();
     // SAFETY: The flags were saved above.
     unsafe { helpers::vsched_irq_restore(flags) };
+}
+
+/// For a thread that has left its address space: whether all of its process is leaving too.
+pub(crate) fn has_program_ended() -> bool {
+    // SAFETY: It only reads the current task.
+    unsafe { helpers::vsched_has_program_ended() }
 }
 
 /// Whether a yield would forfeit nothing: the caller is real-time, or alone on this CPU.

@@ -6,6 +6,7 @@
 //! queue in turn, so no nesting of epoll files and watches can close a loop of locks.
 
 use super::member::Member;
+use super::quota::Ticket;
 use super::source::{Binding, Port};
 use super::sys::{ACCOUNTED, errno, helpers};
 use core::cell::Cell;
@@ -29,6 +30,7 @@ pub(crate) struct Watch {
     hooks: [Hook; 2],
     port: Port,
     file: ARef<File>,
+    _ticket: Ticket,
 }
 
 // SAFETY: A hook's entry is used only under the lock of its queue.
@@ -64,6 +66,7 @@ impl Member {
                 hooks: [hook(), hook()],
                 port,
                 file,
+                _ticket: Ticket::take()?,
             };
             let watch = KBox::pin(watch, ACCOUNTED)?;
             port.fire(watch.as_ref().start()? & VSCHED_READY_POLL);

@@ -220,6 +220,7 @@ TEST(the_mapping_goes_whole_and_ends_the_membership)
 	EXPECT_EQ(1U, LOAD(m.self->id));
 	EXPECT_TRUE(has_members("abi"));
 	EXPECT_EQ(MAP_FAILED, mremap(pages, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere));
+	EXPECT_EQ(0, call(m.fd, VSCHED_IOC_KICK, 0));
 	EXPECT_EQ(0, munmap(pages, size));
 	EXPECT_TRUE(all_calls_get(m.fd, ENOTCONN));
 	EXPECT_FALSE(has_members("abi"));
@@ -293,6 +294,57 @@ TEST(exec_ends_the_membership)
 	EXPECT_EQ(0, waitpid(child, NULL, WNOHANG));
 	kill(child, SIGKILL);
 	waitpid(child, NULL, 0);
+}
+
+/* Runs @body in a new process that shares the caller's address space. */
+static pid_t share_memory_with(int (*body)(void *), void *argument, int flags)
+{
+	static char stack[16 * PAGE] __attribute__((aligned(16)));
+	pid_t child = clone(body, stack + sizeof(stack), CLONE_VM | SIGCHLD | flags, argument);
+
+	MUST(child > 0);
+	return child;
+}
+
+static int enrol_and_exec(void *member)
+{
+	enrol(member);
+	return execlp("sleep", "sleep", "1000", NULL);
+}
+
+TEST(exec_frees_the_seat_though_the_address_space_lives)
+{
+	struct member m = join("abi");
+	pid_t child = share_memory_with(enrol_and_exec, &m, CLONE_VFORK);
+
+	EXPECT_TRUE(EVENTUALLY(LOAD(m.self->state) == VSCHED_CARRIER_FREE));
+	EXPECT_TRUE(is_killed(child));
+	/* It was not the process that attached, so its end is not the member's, even later. */
+	usleep(1200000);
+	EXPECT_EQ(0, call(m.fd, VSCHED_IOC_KICK, 0));
+}
+
+static int hold_memory(void *unused)
+{
+	return pause();
+}
+
+TEST(exit_ends_the_membership_though_the_address_space_lives)
+{
+	pid_t *holder = shared_memory(sizeof(*holder)), child;
+
+	close(open_device());
+	child = fork();
+	if (!child) {
+		struct member m = join("abi");
+
+		enrol(&m);
+		*holder = share_memory_with(hold_memory, NULL, CLONE_PARENT);
+		_exit(0);
+	}
+	ASSERT_TRUE(succeeds(child));
+	EXPECT_TRUE(EVENTUALLY(!has_members("abi")));
+	EXPECT_TRUE(is_killed(*holder));
 }
 
 TEST(rmmod_is_refused_while_in_use)

@@ -211,6 +211,46 @@ TEST(a_user_lists_only_members_of_its_own)
 	EXPECT_EQ(0, count_as(ROOT));
 }
 
+/* How many members the owner can list, when the only one is its own with these properties. */
+static int count_with(gid_t saved_gid, bool keeps_capabilities, bool is_dumpable)
+{
+	pid_t child;
+	int count;
+
+	MUST(unshare(CLONE_NEWIPC) == 0);
+	child = fork();
+	if (!child) {
+		struct vsched_attach at = request("own");
+		int fd = open_device();
+
+		MUST(prctl(PR_SET_KEEPCAPS, keeps_capabilities) == 0);
+		MUST(setresgid(owner.gid, owner.gid, saved_gid) == 0 && setuid(owner.uid) == 0);
+		MUST(prctl(PR_SET_DUMPABLE, 1) == 0 && attach(fd, &at) == 0);
+		MUST(prctl(PR_SET_DUMPABLE, is_dumpable) == 0);
+		_exit(raise(SIGSTOP));
+	}
+	MUST(waitpid(child, NULL, WUNTRACED) == child && count_as(ROOT) == 1);
+	if (!fork()) {
+		struct vsched_observe seen = { .size = sizeof(seen) };
+		int fd = open_device();
+
+		MUST(setgid(owner.gid) == 0 && setuid(owner.uid) == 0);
+		count = call(fd, VSCHED_IOC_OBSERVE, (unsigned long)&seen);
+		_exit(count == -ENOENT ? 0 : count ? 2 : 1);
+	}
+	MUST(wait(&count) > 0 && WIFEXITED(count) && is_killed(child));
+	return WEXITSTATUS(count);
+}
+
+TEST(a_user_lists_no_member_that_it_could_not_trace)
+{
+	close(open_device());
+	EXPECT_EQ(1, count_with(owner.gid, false, true));
+	EXPECT_EQ(0, count_with(TEAM, false, true));
+	EXPECT_EQ(0, count_with(owner.gid, true, true));
+	EXPECT_EQ(0, count_with(owner.gid, false, false));
+}
+
 TEST(an_observer_only_reads)
 {
 	struct vsched_observe seen = { .size = sizeof(seen) };

@@ -167,6 +167,29 @@ TEST_F_TIMEOUT(limits, watched_files_of_one_member, LONG_TIMEOUT)
 	EXPECT_EQ(0, take(&m, last - 1));
 }
 
+TEST_F_TIMEOUT(limits, watches_of_one_user, LONG_TIMEOUT)
+{
+	const int each = VSCHED_MAX_SOURCES / 2;
+	struct member full = {}, m = join("limits");
+	int fd = eventfd(0, 0);
+
+	for (int i = 0; i < VSCHED_MAX_WATCHES; i++) {
+		if (i % each == 0) {
+			act_as(ROOT);
+			full = join("limits");
+			act_as(user);
+		}
+		ASSERT_EQ(0, watch(&full, i % each + 1, fd));
+	}
+	EXPECT_EQ(-EDQUOT, watch(&m, 1, fd));
+	ASSERT_EQ(0, unbind(&full, 1));
+	EXPECT_EQ(0, watch(&m, 1, fd));
+	EXPECT_EQ(-EDQUOT, watch(&m, 2, fd));
+	act_as(another);
+	EXPECT_EQ(0, watch(&m, 2, fd));
+	act_as(ROOT);
+}
+
 TEST_F_TIMEOUT(limits, backlog_of_one_listener, LONG_TIMEOUT)
 {
 	struct member server = join("limits"), client = join("limits");

@@ -20,6 +20,7 @@
 #define VSCHED_MAX_MEMBERS	256	/* of one domain */
 #define VSCHED_MAX_CARRIERS	4096	/* of one member; id 0 means none */
 #define VSCHED_MAX_SOURCES	32768	/* of one member */
+#define VSCHED_MAX_WATCHES	65536	/* of one user */
 #define VSCHED_MAX_BACKLOG	4096	/* links that one listener has yet to accept */
 #define VSCHED_MAX_LINK_BYTES	(1 << 30)
 #define VSCHED_LANE_TIMERS	8
@@ -559,7 +560,8 @@ struct vsched_figures {
  *           caller. EDQUOT: too many domains. EUSERS: too many members.
  * DETACH    Leaves the domain. The pages stay mapped.
  * ENROL     Makes the calling thread a carrier on the given CPU, until it
- *           exits, and returns its id. EBUSY: it is one. EMFILE: too many.
+ *           exits or execs, and returns its id. EBUSY: it is one. EMFILE: too
+ *           many.
  * HAND_OFF  Publishes the key and the lane of the calling carrier, whose id is
  *           given, and returns 0 once it holds the baton. EINTR and ETIMEDOUT
  *           withdraw it; EXDEV says that Linux has moved it to another CPU.
@@ -573,7 +575,8 @@ struct vsched_figures {
  * WATCH     Binds a source to a file: it fires for what is ready now, then on
  *           each wake-up, as with EPOLLET. The file stays open while it is
  *           bound. EPERM: it cannot be polled, as a regular file or this device
- *           cannot. EOPNOTSUPP: it has more than two wait queues.
+ *           cannot. EOPNOTSUPP: it has more than two wait queues. EDQUOT: the
+ *           user has too many watches.
  * UNBIND    Ends what the given source is bound to. ENOENT: nothing.
  * LISTEN    Binds a source to a name. Its bell rings for each link to accept.
  *           EADDRINUSE: the name has a listener. EMSGSIZE: too many bytes.
@@ -595,7 +598,8 @@ struct vsched_figures {
  * The last two are for tools, on a file that has not attached.
  *
  * OBSERVE   Ties the file to the next member of the caller's user and IPC
- *           namespace or, with CAP_SYS_ADMIN, of any user there. The file can
+ *           namespace whose credentials and dumpability would let the caller
+ *           trace it or, with CAP_SYS_ADMIN, of any user there. The file can
  *           then be mapped to read, even after the member has left. ENOENT:
  *           there is no next. EBUSY: the file has attached or observed before.
  * TRACE     Sets @traced_until in the observed member's domain, unless it is

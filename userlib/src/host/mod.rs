@@ -135,6 +135,12 @@ impl Host {
             Err(Errno::OPNOTSUPP) => Err(Error::invalid(
                 "this file has more than two wait queues: add it to an epoll file, and watch that",
             )),
+            Err(Errno::DQUOT) => Err(Error::new(
+                ErrorKind::Limit,
+                format!(
+                    "this user already watches {VSCHED_MAX_WATCHES} files: close some, or run as another user"
+                ),
+            )),
             Err(Errno::NOTCONN) => Err(crate::runtime::shut_down()),
             Err(errno) => Err(Error::os("watch the file", errno)),
         }
