@@ -144,11 +144,16 @@ TEST(a_stranger_wakes_nothing)
 	struct member ours, theirs;
 	struct vsched_task task = {};
 	struct vsched_lane *lane;
+	sigset_t child_exit;
 	pthread_t thread;
 	void *result;
 	pid_t child;
 
 	ASSERT_EQ(0, attach_as(owner, &ours, request("same")));
+	/* fork() blocks signals, so a quick child's SIGCHLD would interrupt the other thread. */
+	sigemptyset(&child_exit);
+	sigaddset(&child_exit, SIGCHLD);
+	pthread_sigmask(SIG_BLOCK, &child_exit, NULL);
 	pthread_create(&thread, NULL, wait_for_work, &ours);
 	lane = (void *)ours.at.lanes;
 	ASSERT_TRUE(EVENTUALLY(LOAD(lane->spares)));
