@@ -10,17 +10,24 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
-const PAGES: &[&str] = &["guide", "io", "ipc", "kernel-tasks"];
+const PAGES: &[&str] = &[
+    "README",
+    "docs/guide",
+    "docs/io",
+    "docs/ipc",
+    "docs/kernel-tasks",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (mut code, mut cases) = (String::new(), String::new());
     for page in PAGES {
-        let path = format!("../docs/{page}.md");
+        let path = format!("../{page}.md");
         println!("cargo::rerun-if-changed={path}");
         let text = fs::read_to_string(&path).map_err(|error| format!("{path}: {error}"))?;
         let mut lines = (1..).zip(text.lines());
         while let Some((number, fence)) = lines.find(|(_, line)| line.starts_with("```rust")) {
-            let name = format!("{page}_line_{number}").replace('-', "_");
+            let name = format!("{}_line_{number}", page.trim_start_matches("docs/"));
+            let name = name.replace('-', "_").to_lowercase();
             let block = lines.by_ref().take_while(|(_, line)| *line != "```");
             writeln!(
                 code,

@@ -8,6 +8,9 @@ use vsched_uapi::{VSCHED_PRIORITIES, VSCHED_TARGET_CARRIER_SHIFT, VSCHED_TIE_BIT
 
 const TIE_MASK: u64 = (1 << VSCHED_TIE_BITS) - 1;
 
+// A key is negative exactly if its priority is out of range.
+const _: () = assert!((VSCHED_PRIORITIES as u64) << VSCHED_TIE_BITS == 1 << 63);
+
 /// A priority, then a tie-break that may wrap.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[repr(transparent)]
@@ -38,7 +41,7 @@ impl Key {
     /// Whether this stands for no work.
     #[inline]
     pub const fn is_none(self) -> bool {
-        self.priority() >= VSCHED_PRIORITIES
+        (self.0 as i64) < 0
     }
 
     /// At least [`VSCHED_PRIORITIES`] if there is no work.

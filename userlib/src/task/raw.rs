@@ -178,7 +178,7 @@ impl RawTask {
     #[inline(always)]
     pub(crate) fn wake_in(self, section: &Section) {
         // A waker that was parked between these two would keep the task from everyone.
-        match self.header().state.wake() & (state::ACTIVE | state::ACCOUNTED) {
+        match self.header().state.wake() & (state::AWAKE | state::ACCOUNTED) {
             0 => match section.carrier() {
                 Some(me) if std::ptr::eq(me.lane(), self.origin()) => me.schedule(section, self),
                 _ => self.schedule_slowly(),

@@ -8,10 +8,12 @@ use loom::sync::atomic::AtomicU64;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::*;
 
-/// It is queued, runs or has ended. Whoever sets this must queue it.
+/// It is queued, runs or has ended.
 pub(super) const ACTIVE: u64 = 1;
 /// It has been woken since its turn began.
 pub(super) const NOTIFIED: u64 = 1 << 1;
+/// With neither flag it is asleep, and whoever then sets one must queue it.
+pub(super) const AWAKE: u64 = ACTIVE | NOTIFIED;
 /// Its result is stored, and belongs to its handle if it has one.
 pub(super) const COMPLETE: u64 = 1 << 2;
 pub(super) const ABORTED: u64 = 1 << 3;
@@ -57,10 +59,14 @@ impl State {
         self.0.fetch_or(flags, AcqRel)
     }
 
-    /// Returns the earlier word. Unless that is `ACTIVE`, the caller must queue the task.
+    /// Returns the earlier word. Unless that is `AWAKE`, the caller must queue the task.
     #[inline]
     pub(super) fn wake(&self) -> u64 {
-        self.set(ACTIVE | NOTIFIED)
+        // One that was asleep gets no mark, which its next turn would have to clear.
+        match self.set(ACTIVE) {
+            earlier if earlier & AWAKE == 0 => earlier,
+            _ => self.set(AWAKE),
+        }
     }
 
     /// For its runner, whom the lane's lock has shown all that came before the task was queued.
@@ -78,8 +84,11 @@ impl State {
     /// A turn ends. Returns false if the task has been woken, and so stays active.
     #[inline]
     pub(super) fn try_sleep(&self) -> bool {
-        let asleep = |state| (state & NOTIFIED == 0).then_some(state & !ACTIVE);
-        self.0.fetch_update(Release, Relaxed, asleep).is_ok()
+        let is_asleep = self.0.fetch_and(!ACTIVE, Release) & NOTIFIED == 0;
+        if !is_asleep {
+            self.0.fetch_or(ACTIVE, Relaxed);
+        }
+        is_asleep
     }
 
     /// Clears and sets flags, unless the task is complete.
@@ -124,7 +133,7 @@ mod loom_tests {
             let waker = |shared: Arc<(State, loom::sync::atomic::AtomicBool)>| {
                 thread::spawn(move || {
                     shared.1.store(true, Relaxed);
-                    shared.0.wake() & ACTIVE == 0
+                    shared.0.wake() & AWAKE == 0
                 })
             };
             let wakers = [waker(shared.clone()), waker(shared.clone())];

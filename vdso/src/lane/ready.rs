@@ -87,11 +87,6 @@ impl Ready {
     }
 
     #[inline]
-    pub(super) fn is_fair(&self) -> bool {
-        self.is_fair
-    }
-
-    #[inline]
     pub(super) fn front(&self) -> Option<Ptr<Task>> {
         self.first_ring().front()
     }
@@ -111,21 +106,25 @@ impl Ready {
         }
     }
 
-    /// Queues `task`, whose key is the latest of `priority`. Returns whether it has equals.
+    /// Queues `task`, whose key is the latest of `priority`. Returns whether it is now the front.
     #[inline(always)]
     pub(super) fn append(&self, task: Ptr<Task>, priority: u32) -> bool {
         task.value.place.store(IN_RING, Relaxed);
         let ring = self.ring(priority);
         let has_equals = ring.front().is_some();
         ring.push_back(task);
-        if !has_equals {
-            let first = self.first.get();
-            self.first.set(first.min(priority as usize));
-            if first != VSCHED_PRIORITIES as usize {
-                Levels(&self.shared).insert(priority.max(first as u32));
+        if has_equals {
+            return false;
+        }
+        let first = self.first();
+        if first != VSCHED_PRIORITIES as usize {
+            Levels(&self.shared).insert(priority.max(first as u32));
+            if first < priority as usize {
+                return false;
             }
         }
-        has_equals
+        self.first.set(priority as usize);
+        true
     }
 
     /// The first ring has become empty. Returns the front of the next.

@@ -16,20 +16,23 @@ impl Lane {
     pub fn wake<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>, event: Key) {
         // The common case calls nothing, and so saves no registers.
         // RISC-V loads an atomic signed, and widening it would cost more than CPUs past 127 gain.
-        let is_plain = event == Key::NONE && !self.ready.is_fair();
-        if !is_plain
-            || i32::from(task.value.cpu.load(Relaxed) as i8) != self.cpu as i32
-            || !self.lock.try_lock()
-        {
-            return self.wake_slowly::<K>(me, task, event);
-        }
-        let priority = task.priority();
-        task.key.set(self.ticket(priority as usize));
-        if self.ready.append(task, priority) {
+        let is_here = i32::from(task.value.cpu.load(Relaxed) as i8) == self.cpu as i32;
+        if event.is_none() && is_here && self.lock.try_lock() {
+            if self.ready.is_in_turn() {
+                let priority = task.priority();
+                let key = self.ticket(priority as usize);
+                task.key.set(key);
+                // Behind the lane's best task, it changes nothing that the arbiter knows.
+                if !self.ready.append(task, priority) {
+                    return self.lock.unlock::<K>();
+                }
+                self.ready.publish_task(task);
+                self.lock.unlock::<K>();
+                return self.announce::<K>(me, key);
+            }
             self.lock.unlock::<K>();
-        } else {
-            self.unlock_and_announce::<K>(me, task);
         }
+        self.wake_slowly::<K>(me, task, event);
     }
 
     #[cold]
@@ -44,19 +47,6 @@ impl Lane {
         if key.before(earlier) {
             self.announce::<K>(me, key);
         }
-    }
-
-    #[inline(always)]
-    fn unlock_and_announce<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>) {
-        let key = task.key.get();
-        // Behind the lane's best task, it changes nothing that the arbiter knows.
-        let best = Key::load(&self.shared.key);
-        if !best.is_none() && !key.before(best) {
-            return self.lock.unlock::<K>();
-        }
-        self.ready.publish_task(task);
-        self.lock.unlock::<K>();
-        self.announce::<K>(me, key);
     }
 
     /// Gives `task` its key and queues it. The lock must be held.
