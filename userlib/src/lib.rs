@@ -56,7 +56,6 @@ mod lock;
 mod pages;
 mod priority;
 mod runtime;
-#[allow(dead_code)]
 mod source;
 mod unwind;
 

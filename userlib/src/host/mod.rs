@@ -71,7 +71,6 @@ impl Host {
     }
 
     /// Fails in standalone mode, saying that `what` is not to be had there.
-    #[allow(dead_code)]
     pub(crate) fn require_module(&self, what: &str) -> Result<()> {
         match self.mode {
             Mode::Module(_) => Ok(()),
