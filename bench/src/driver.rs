@@ -3,14 +3,15 @@
 //! Runs each measurement in a fresh process and gathers the figures.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use crate::load::Load;
-use crate::measure::Figures;
+use crate::measure::{Figures, Lateness};
 use crate::report::{self, Line};
 use crate::rows::{ROWS, Row, Setting, VSCHED};
-use crate::{Result, process};
+use crate::{Result, chart, process};
 
 /// Longer than the job of the latency rows, and shorter than the default slice.
 const SHORT_SLICE_NS: u64 = 300_000;
@@ -22,17 +23,24 @@ pub enum Mode {
     Icount,
     /// Wall time, which is noisy.
     Native,
+    /// Wall time, in a guest with two CPUs.
+    Smp,
 }
 
 /// Runs the named rows, or all, prints their table and writes it to `tsv`.
+/// With all, a chart goes beside that file.
 pub fn compare(mode: Mode, names: &[&str], tsv: &str) -> Result {
     let (unit, least_runs) = match mode {
         Mode::Icount => ("instructions", 1),
-        Mode::Native => ("ns", 7),
+        Mode::Native | Mode::Smp => ("ns", 7),
     };
     let mut rows: Vec<&Row> = ROWS
         .iter()
-        .filter(|row| mode == Mode::Icount || row.setting == Setting::InProcess)
+        .filter(|row| match mode {
+            Mode::Icount => row.setting != Setting::TwoCpus,
+            Mode::Native => row.setting == Setting::InProcess,
+            Mode::Smp => row.setting == Setting::TwoCpus,
+        })
         .collect();
     if !names.is_empty() {
         let named = names.iter().map(|name| find_row(&rows, name));
@@ -46,7 +54,17 @@ pub fn compare(mode: Mode, names: &[&str], tsv: &str) -> Result {
         lines.iter().for_each(Line::print);
         all.extend(lines);
     }
-    fs::write(tsv, report::tsv(&all, unit)).map_err(|e| format!("cannot write {tsv}: {e}").into())
+    if names.is_empty() {
+        write(
+            &Path::new(tsv).with_extension("svg"),
+            chart::svg(&all, unit),
+        )?;
+    }
+    write(tsv.as_ref(), report::tsv(&all, unit))
+}
+
+fn write(path: &Path, text: String) -> Result {
+    fs::write(path, text).map_err(|e| format!("cannot write {}: {e}", path.display()).into())
 }
 
 /// Runs one measurement in this process and prints its figures, one a line.
@@ -58,10 +76,13 @@ pub fn measure_here(row: &str, contestant: &str) -> Result {
         return Err(format!("{row} has no contestant {contestant:?}; pick from: {known}").into());
     };
 
-    process::keep_to_one_cpu()?;
+    match row.setting {
+        Setting::TwoCpus => process::keep_to([0, 1])?,
+        _ => process::keep_to_one_cpu()?,
+    }
     let mut bystander = None;
     match row.setting {
-        Setting::InProcess | Setting::Plain => {}
+        Setting::InProcess | Setting::Plain | Setting::TwoCpus => {}
         Setting::Fifo => process::enter_fifo_class()?,
         Setting::ShortSlice => process::enter_normal_class(SHORT_SLICE_NS)?,
         Setting::Bystander => bystander = Some(Load::plain(1)?),
@@ -69,10 +90,21 @@ pub fn measure_here(row: &str, contestant: &str) -> Result {
     let figures = measure()?;
     bystander.map(Load::finish).transpose()?;
 
+    let name = row.name;
+    let print = |Lateness { p50, p99, max }| {
+        println!("{name}\t{p99}\n{name}-p50\t{p50}\n{name}-max\t{max}");
+    };
     match figures {
-        Figures::Cost(cost) => println!("{}\t{cost:.1}", row.name),
-        Figures::Lateness { p50, p99, max } => {
-            println!("{0}\t{p99}\n{0}-p50\t{p50}\n{0}-max\t{max}", row.name);
+        Figures::Cost(cost) => println!("{name}\t{cost:.1}"),
+        Figures::Lateness(lateness) => print(lateness),
+        Figures::Workload {
+            lateness,
+            missed,
+            bulk_cost,
+        } => {
+            print(lateness);
+            println!("{name}{}\t{missed}", report::MISSED);
+            println!("{name}-bulk\t{bulk_cost:.1}");
         }
     }
     Ok(())

@@ -61,6 +61,11 @@ impl Load {
         Ok(Self(all))
     }
 
+    /// The batches of arithmetic that they have done between them.
+    pub fn progress(&self) -> u64 {
+        self.0.iter().map(|busy| busy.progress.load(Relaxed)).sum()
+    }
+
     /// Ends the processes, and checks that each of them ran meanwhile.
     pub fn finish(self) -> Result {
         if self
@@ -102,7 +107,7 @@ impl Job {
 
 /// Long runs of arithmetic, which an emulator gets through fastest.
 #[inline(never)]
-fn compute(rounds: u64) {
+pub fn compute(rounds: u64) {
     let mut state = black_box(1_u64);
     for _ in 0..rounds {
         for _ in 0..16 {

@@ -11,11 +11,21 @@ use rustix::time::{ClockId, clock_gettime};
 pub enum Figures {
     /// The mean for one operation.
     Cost(f64),
-    Lateness {
-        p50: u64,
-        p99: u64,
-        max: u64,
+    Lateness(Lateness),
+    Workload {
+        lateness: Lateness,
+        /// The number of deadlines missed.
+        missed: usize,
+        /// The time that passed for each batch of bulk work done.
+        bulk_cost: f64,
     },
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Lateness {
+    pub p50: u64,
+    pub p99: u64,
+    pub max: u64,
 }
 
 /// The monotonic clock, as the kernel's absolute timers take it.
@@ -81,8 +91,8 @@ pub struct Delays {
 }
 
 impl Delays {
-    const WARM_UP: usize = 50;
-    const TOTAL: usize = Self::WARM_UP + 2_000;
+    pub const WARM_UP: usize = 50;
+    pub const TOTAL: usize = Self::WARM_UP + 2_000;
 
     pub fn new() -> Self {
         // Filled first, so that recording never takes a page fault.
@@ -106,12 +116,21 @@ impl Delays {
         }
     }
 
+    pub fn longer_than(&self, limit: Duration) -> usize {
+        let late = |nanos: &&u64| Duration::from_nanos(**nanos) > limit;
+        self.nanos[Self::WARM_UP..].iter().filter(late).count()
+    }
+
     pub fn percentiles(mut self) -> Figures {
+        Figures::Lateness(self.lateness())
+    }
+
+    pub fn lateness(&mut self) -> Lateness {
         assert!(!self.wants_more(), "the measurement ended early");
         let nanos = &mut self.nanos[Self::WARM_UP..];
         nanos.sort_unstable();
         let [p50, p99, max] = [50, 99, 100].map(|p| nanos[(nanos.len() * p).div_ceil(100) - 1]);
-        Figures::Lateness { p50, p99, max }
+        Lateness { p50, p99, max }
     }
 }
 
@@ -142,6 +161,7 @@ mod tests {
             delays.record(Duration::ZERO, Duration::from_nanos(nanos));
         }
         let (p50, p99, max) = (1_000, 1_980, 2_000);
-        assert_eq!(delays.percentiles(), Figures::Lateness { p50, p99, max });
+        assert_eq!(delays.lateness(), Lateness { p50, p99, max });
+        assert_eq!(delays.longer_than(Duration::from_nanos(1_990)), 10);
     }
 }

@@ -7,7 +7,7 @@ use std::{io, mem, panic, ptr};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use zerocopy::FromZeros;
 
 use crate::Result;
@@ -72,9 +72,18 @@ pub fn shared<T: FromZeros + Sync>() -> Result<&'static T> {
 
 /// Binds this thread, and all that it starts, to the CPU that it is on.
 pub fn keep_to_one_cpu() -> Result {
-    let mut cpus = CpuSet::new();
-    cpus.set(sched_getcpu());
-    Ok(sched_setaffinity(None, &cpus)?)
+    keep_to([sched_getcpu()])
+}
+
+/// Binds this thread, and all that it starts, to `cpus`.
+pub fn keep_to(cpus: impl IntoIterator<Item = usize>) -> Result {
+    let mut set = CpuSet::new();
+    cpus.into_iter().for_each(|cpu| set.set(cpu));
+    sched_setaffinity(None, &set)?;
+    if sched_getaffinity(None)? != set {
+        return Err("this row needs CPUs 0 and 1; run `make bench SMP=2`".into());
+    }
+    Ok(())
 }
 
 /// Moves this thread, and all that it starts, to `SCHED_FIFO`.

@@ -5,6 +5,9 @@
 /// Stands for a figure that was not measured.
 const ABSENT: &str = "-";
 
+/// Ends the name of a figure that counts missed deadlines, and is not a time.
+pub const MISSED: &str = "-missed";
+
 /// One figure of one row, for every contestant. Lower is better.
 pub struct Line {
     pub name: String,
@@ -29,8 +32,16 @@ impl Line {
         }
     }
 
-    fn ratio(&self, peer: f64) -> Option<f64> {
-        self.vsched.map(|vsched| peer / vsched)
+    pub fn best_peer(&self) -> Option<(&'static str, f64)> {
+        self.peers
+            .iter()
+            .copied()
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    pub fn ratio(&self, peer: f64) -> Option<f64> {
+        let ratio = peer / self.vsched?;
+        ratio.is_finite().then_some(ratio)
     }
 
     fn verdict(&self, best_peer: f64) -> String {
@@ -56,6 +67,11 @@ pub fn tsv(lines: &[Line], unit: &str) -> String {
     let mut text = String::from("row\tunit\tvsched\tpeer\tpeer_value\tratio\n");
     for line in lines {
         let (row, vsched) = (&line.name, show(line.vsched, 1));
+        let unit = if row.ends_with(MISSED) {
+            "deadlines"
+        } else {
+            unit
+        };
         for &(peer, value) in &line.peers {
             let ratio = show(line.ratio(value), 3);
             text += &format!("{row}\t{unit}\t{vsched}\t{peer}\t{value:.1}\t{ratio}\n");
@@ -65,7 +81,7 @@ pub fn tsv(lines: &[Line], unit: &str) -> String {
 }
 
 fn print_cells([row, vsched, peer, value, ratio, target]: [&str; 6]) {
-    let line = format!("{row:<18}{vsched:>9}  {peer:<14}{value:>9}{ratio:>9}  {target}");
+    let line = format!("{row:<20}{vsched:>9}  {peer:<14}{value:>9}{ratio:>9}  {target}");
     println!("{}", line.trim_end());
 }
 

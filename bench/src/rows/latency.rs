@@ -16,7 +16,8 @@ use crate::load::{Job, Load};
 use crate::measure::{Delays, Figures, now};
 
 pub const BUSY_PROCESSES: usize = 3;
-const PERIOD: Duration = Duration::from_millis(1);
+pub const PERIOD: Duration = Duration::from_millis(1);
+pub const URGENT: vsched::Priority = vsched::Priority::new(10);
 
 /// A contestant sleeps until each `deadline`, then calls `tick`.
 struct ControlLoop {
@@ -47,10 +48,23 @@ impl ControlLoop {
     }
 }
 
-/// Runs a peer beside ordinary busy processes, with exact timers.
-pub fn beside_plain_load(measure: impl FnOnce() -> Result<Figures>) -> Result<Figures> {
+/// Starts ordinary busy processes, and makes our timers exact.
+pub fn plain_load() -> Result<Load> {
     let load = Load::plain(BUSY_PROCESSES)?;
     set_current_timer_slack(Some(NonZeroU64::MIN))?;
+    Ok(load)
+}
+
+/// Starts busy members, which are less urgent than `URGENT`.
+pub fn busy_members() -> Result<Load> {
+    Load::start(BUSY_PROCESSES, |spinner| {
+        on_vsched(async { spinner.spin() })
+    })
+}
+
+/// Runs a peer beside `plain_load`.
+pub fn beside_plain_load(measure: impl FnOnce() -> Result<Figures>) -> Result<Figures> {
+    let load = plain_load()?;
     let figures = measure()?;
     load.finish()?;
     Ok(figures)
@@ -58,11 +72,9 @@ pub fn beside_plain_load(measure: impl FnOnce() -> Result<Figures>) -> Result<Fi
 
 /// Runs `main` as a coroutine that is more urgent than three busy members.
 pub fn beside_busy_members(main: impl Future<Output = Result<Figures>> + Send) -> Result<Figures> {
-    let load = Load::start(BUSY_PROCESSES, |spinner| {
-        on_vsched(async { spinner.spin() })
-    })?;
+    let load = busy_members()?;
     let figures = on_vsched(async {
-        vsched::task::current().set_priority(vsched::Priority::new(10));
+        vsched::task::current().set_priority(URGENT);
         main.await
     })?;
     load.finish()?;

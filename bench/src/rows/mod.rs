@@ -3,7 +3,7 @@
 //! Every row, its target and its contestants.
 //!
 //! A row's file holds the work and one function for each contestant. That
-//! function runs in a fresh process, on one CPU, and checks the work it timed.
+//! function runs in a fresh process, as its `Setting` says, and checks the work it timed.
 
 mod call;
 mod channel;
@@ -11,6 +11,8 @@ mod echo;
 mod irq;
 mod latency;
 mod operations;
+mod parallel;
+mod pipeline;
 mod runtimes;
 mod spawn;
 mod stream;
@@ -37,7 +39,7 @@ pub struct Row {
     peers: &'static [Contestant],
 }
 
-/// What the driver arranges before it calls a contestant.
+/// What the driver arranges before it calls a contestant. All but the last keep it to one CPU.
 #[derive(PartialEq)]
 pub enum Setting {
     /// Nothing, and the row can be timed on the host too.
@@ -51,6 +53,8 @@ pub enum Setting {
     ShortSlice,
     /// An unrelated busy process shares the CPU.
     Bystander,
+    /// The process has two CPUs, and so the row can only be timed by the wall clock.
+    TwoCpus,
 }
 
 impl Row {
@@ -221,6 +225,50 @@ pub static ROWS: &[Row] = &[
         vsched: Some(echo::vsched),
         peers: &[("tokio", echo::tokio)],
     },
+    Row {
+        name: "pipeline",
+        target: Some(20.0),
+        setting: Setting::Plain,
+        runs: 3,
+        vsched: Some(pipeline::vsched),
+        peers: &[("tokio", pipeline::tokio)],
+    },
+    Row {
+        name: "pipeline-rt",
+        target: Some(1.0),
+        setting: Setting::Fifo,
+        runs: 3,
+        vsched: Some(pipeline::vsched),
+        peers: &[("threads", pipeline::threads)],
+    },
+    beside(
+        "scaling",
+        Some(1.7),
+        Setting::TwoCpus,
+        parallel::scaling::<2>,
+        &[("one-cpu", parallel::scaling::<1>)],
+    ),
+    beside(
+        "fan-out",
+        Some(1.0),
+        Setting::TwoCpus,
+        parallel::vsched_fan_out,
+        &[("tokio", parallel::tokio_fan_out)],
+    ),
+    beside(
+        "steal",
+        Some(1.0),
+        Setting::TwoCpus,
+        parallel::vsched_steal,
+        &[("tokio", parallel::tokio_steal)],
+    ),
+    beside(
+        "cross-wake",
+        Some(1.0),
+        Setting::TwoCpus,
+        parallel::vsched_cross_wake,
+        &[("tokio", parallel::tokio_cross_wake)],
+    ),
     beside(
         "yield-2",
         None,
@@ -232,8 +280,8 @@ pub static ROWS: &[Row] = &[
         "yield-1m",
         None,
         Setting::InProcess,
-        yielding::vsched::<1_000_000>,
-        &[("tokio", yielding::tokio::<1_000_000>)],
+        yielding::vsched_million,
+        &[("tokio", yielding::tokio_million)],
     ),
     beside(
         "yield-fair",

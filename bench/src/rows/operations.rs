@@ -4,12 +4,15 @@
 
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::runtimes::{Drivers, on_tokio, on_vsched};
+use futures_lite::future::block_on;
+use zerocopy::FromZeros;
+
+use super::runtimes::{Drivers, on_tokio, on_vsched, on_vsched_task};
 use crate::Result;
 use crate::measure::{Figures, Laps};
 use crate::process::{self, Child};
@@ -117,62 +120,89 @@ pub fn tokio_attach() -> Result<Figures> {
 
 const TURNS: u64 = 20_000;
 
-/// `members`: processes yield in turn. The cost of one turn. Each of the others runs `other`.
+/// What the processes of `members` share.
+#[derive(FromZeros)]
+struct Turns {
+    started: AtomicU64,
+    /// The process that had the last turn.
+    last: AtomicU32,
+    switches: AtomicU64,
+}
+
+impl Turns {
+    /// Yields until `done`. A yield that comes straight back is not a switch.
+    async fn take<F: Future>(&self, yield_now: impl Fn() -> F, done: impl Fn() -> bool) {
+        let me = std::process::id();
+        while !done() {
+            yield_now().await;
+            let switched = self.last.swap(me, Relaxed) != me;
+            self.switches.fetch_add(switched.into(), Relaxed);
+        }
+    }
+
+    /// Times the switches, once all `count` processes have started.
+    async fn member<F: Future>(&self, count: u64, yield_now: impl Fn() -> F) -> Result<Figures> {
+        self.started.fetch_add(1, Relaxed);
+        self.take(&yield_now, || self.started.load(Relaxed) == count)
+            .await;
+        let (first, started) = (self.switches.load(Relaxed), Instant::now());
+        let switches = || self.switches.load(Relaxed) - first;
+        self.take(&yield_now, || switches() >= TURNS).await;
+        Ok(Figures::Cost(
+            started.elapsed().as_nanos() as f64 / switches() as f64,
+        ))
+    }
+
+    async fn forever<F: Future>(&self, yield_now: impl Fn() -> F) -> Result {
+        self.started.fetch_add(1, Relaxed);
+        self.take(yield_now, || false).await;
+        Ok(())
+    }
+}
+
+/// `members`: processes yield in turn. The cost of a switch from one to the next.
 fn processes(
     count: u64,
-    other: fn(&'static AtomicU64) -> Result,
-    measure: impl FnOnce(&'static AtomicU64) -> Result<Figures>,
+    other: fn(&'static Turns) -> Result,
+    measure: fn(&'static Turns) -> Result<Figures>,
 ) -> Result<Figures> {
-    let turns: &AtomicU64 = process::shared()?;
+    let turns: &Turns = process::shared()?;
     let _others = (1..count)
         .map(|_| Child::fork(|| other(turns)))
         .collect::<Result<Vec<_>>>()?;
-    // They all start within this, since each yields at once.
-    thread::sleep(Duration::from_millis(10 * count));
     measure(turns)
 }
 
-/// The cost of each turn that anyone takes while we yield.
-async fn take_turns<F: Future>(turns: &AtomicU64, yield_now: impl Fn() -> F) -> Result<Figures> {
-    yield_now().await;
-    let (first, started) = (turns.load(Relaxed), Instant::now());
-    while turns.fetch_add(1, Relaxed) < first + TURNS {
-        yield_now().await;
-    }
-    Ok(Figures::Cost(
-        started.elapsed().as_nanos() as f64 / (turns.load(Relaxed) - first) as f64,
-    ))
-}
-
 pub fn vsched_members<const COUNT: u64>() -> Result<Figures> {
-    let other = |turns| {
-        on_vsched(async move {
-            loop {
-                take_turns(turns, vsched::yield_now).await?;
-            }
-        })
-    };
-    processes(COUNT, other, |turns| {
-        on_vsched(take_turns(turns, vsched::yield_now))
-    })
+    processes(
+        COUNT,
+        |turns| on_vsched_task(turns.forever(vsched::yield_now)),
+        |turns| on_vsched_task(turns.member(COUNT, vsched::yield_now)),
+    )
 }
 
 pub fn linux_members<const COUNT: u64>() -> Result<Figures> {
-    fn yielding(turns: &'static AtomicU64) -> Result<Figures> {
-        futures_lite::future::block_on(take_turns(turns, || async { thread::yield_now() }))
+    async fn sched_yield() {
+        thread::yield_now();
     }
     processes(
         COUNT,
-        |turns| loop {
-            yielding(turns)?;
-        },
-        yielding,
+        |turns| block_on(turns.forever(sched_yield)),
+        |turns| block_on(turns.member(COUNT, sched_yield)),
     )
 }
 
 /// `outsider`: the pipe of `call`, while a member's presence keeps the module's probes in place.
 pub fn pipe_beside_member() -> Result<Figures> {
-    let _member = Child::fork(|| on_vsched(pending()))?;
-    thread::sleep(Duration::from_millis(50));
+    let joined: &AtomicU32 = process::shared()?;
+    let _member = Child::fork(|| {
+        on_vsched(async {
+            joined.store(1, Relaxed);
+            pending().await
+        })
+    })?;
+    while joined.load(Relaxed) == 0 {
+        thread::sleep(Duration::from_millis(10));
+    }
     super::call::pipe()
 }

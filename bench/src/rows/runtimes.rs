@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Each contestant's runtime, set up for one CPU with nothing that the row does not use.
+//! Each contestant's runtime, set up with nothing that the row does not use.
 //!
 //! The main future runs as a spawned task, which is quicker to wake than the
 //! one that `block_on` polls.
@@ -51,6 +51,18 @@ pub fn on_tokio<T: Send + 'static>(
         Drivers::Time => builder.enable_time(),
     };
     let runtime = builder.build()?;
+    runtime.block_on(runtime.spawn(main))?
+}
+
+/// tokio's multi-thread runtime, with a worker for each CPU of the calling thread.
+pub fn tokio_workers() -> Result<tokio::runtime::Runtime> {
+    Ok(Builder::new_multi_thread().build()?)
+}
+
+pub fn on_tokio_workers<T: Send + 'static>(
+    main: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let runtime = tokio_workers()?;
     runtime.block_on(runtime.spawn(main))?
 }
 

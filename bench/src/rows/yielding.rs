@@ -3,6 +3,7 @@
 //! `yield` and `green-yield`: 100 tasks yield in turn. The cost of one yield.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use futures_lite::future;
 
@@ -15,9 +16,9 @@ use crate::measure::{Figures, Laps};
 const GREEN_THREADS: u64 = 100;
 const LAPS: u64 = 2;
 
-/// For each task and lap: enough to hide the cost of spawning it, unless that takes too long.
+/// For each task and lap: enough to hide the cost of spawning it.
 const fn yields(tasks: u64) -> u64 {
-    if tasks <= 100 { 200_000 / tasks } else { 10 }
+    200_000 / tasks
 }
 
 /// Counts a task's turn as 1 if another task ran since its last, else as 0.
@@ -29,9 +30,10 @@ fn take_turn(task: u64) -> u64 {
     switched.into()
 }
 
+/// tokio reverses the order of its tasks each round, so one of them runs twice in a row.
 fn check(tasks: u64, switches: u64) {
     assert!(
-        switches >= tasks * yields(tasks) * 99 / 100,
+        switches >= (tasks - 1) * yields(tasks),
         "yields did not switch tasks"
     );
 }
@@ -85,15 +87,50 @@ pub fn vsched<const TASKS: u64>() -> Result<Figures> {
     on_vsched(async move { Ok(coroutines::<TASKS, _>(spawn, |joined| joined.unwrap()).await) })
 }
 
+/// `yield-1m`: too many tasks to hide the cost of spawning them, so one round is
+/// timed once all have started. They end with the runtime.
+macro_rules! million {
+    ($library:ident) => {
+        async {
+            const TASKS: u64 = 1_000_000;
+            static STARTED: AtomicU64 = AtomicU64::new(0);
+            static SWITCHES: AtomicU64 = AtomicU64::new(0);
+            for task in 0..TASKS {
+                $library::spawn(async move {
+                    STARTED.fetch_add(1, Relaxed);
+                    loop {
+                        $library::task::yield_now().await;
+                        SWITCHES.fetch_add(take_turn(task), Relaxed);
+                    }
+                });
+            }
+            while STARTED.load(Relaxed) < TASKS {
+                $library::task::yield_now().await;
+            }
+            let (first, started) = (SWITCHES.load(Relaxed), Instant::now());
+            while SWITCHES.load(Relaxed) - first < TASKS {
+                $library::task::yield_now().await;
+            }
+            let (nanos, switches) = (started.elapsed().as_nanos(), SWITCHES.load(Relaxed) - first);
+            Ok(Figures::Cost(nanos as f64 / switches as f64))
+        }
+    };
+}
+
+pub fn vsched_million() -> Result<Figures> {
+    on_vsched(million!(vsched))
+}
+
+pub fn tokio_million() -> Result<Figures> {
+    on_tokio(Drivers::None, million!(tokio))
+}
+
 pub fn vsched_fair() -> Result<Figures> {
-    // Equal weights need not alternate strictly, so only the yields themselves are checked.
     let spawn = |task| vsched::spawn(coroutine::<100, _>(task, vsched::yield_now));
     let runtime = vsched::Runtime::builder()
         .policy(vsched::Policy::Fair)
         .build()?;
-    Ok(runtime.run(coroutines::<100, _>(spawn, |joined| {
-        joined.map(|_| yields(100)).unwrap()
-    })))
+    Ok(runtime.run(coroutines::<100, _>(spawn, |joined| joined.unwrap())))
 }
 
 pub fn vsched_green() -> Result<Figures> {
