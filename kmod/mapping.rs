@@ -22,7 +22,15 @@ use kernel::sync::aref::ARef;
 use kernel::{bindings, fs::File, prelude::*};
 use vsched_uapi::*;
 
-static IMAGE: &[u8] = include_bytes!(concat!(env!("VSCHED_OBJ"), "/vdso/vsched.so"));
+/// RISC-V copies bytes one at a time unless both ends are aligned.
+#[repr(C, align(8))]
+struct Aligned<T: ?Sized>(T);
+
+static ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(
+    env!("VSCHED_OBJ"),
+    "/vdso/vsched.so"
+)));
+static IMAGE: &[u8] = &ALIGNED.0;
 
 const PROT_READ: c_ulong = 1;
 const PROT_WRITE: c_ulong = 2;

@@ -342,7 +342,7 @@ pub static ROWS: &[Row] = &[
     beside(
         "attach",
         Some(1.0),
-        Setting::Plain,
+        Setting::TwoCpus,
         operations::vsched_attach,
         &[("tokio", operations::tokio_attach)],
     ),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use futures_lite::future::block_on;
 use zerocopy::FromZeros;
 
-use super::runtimes::{Drivers, on_tokio, on_vsched, on_vsched_task};
+use super::runtimes::{Drivers, on_tokio, on_vsched, on_vsched_task, tokio_workers};
 use crate::Result;
 use crate::measure::{Figures, Laps};
 use crate::process::{self, Child};
@@ -112,7 +112,7 @@ pub fn vsched_attach() -> Result<Figures> {
 
 pub fn tokio_attach() -> Result<Figures> {
     starts(|| {
-        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let runtime = tokio_workers().unwrap();
         runtime.block_on(runtime.spawn(async {})).unwrap();
         runtime
     })

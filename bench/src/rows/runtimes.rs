@@ -56,7 +56,10 @@ pub fn on_tokio<T: Send + 'static>(
 
 /// tokio's multi-thread runtime, with a worker for each CPU of the calling thread.
 pub fn tokio_workers() -> Result<tokio::runtime::Runtime> {
-    Ok(Builder::new_multi_thread().build()?)
+    #[cfg(feature = "workers")]
+    return Ok(Builder::new_multi_thread().build()?);
+    #[cfg(not(feature = "workers"))]
+    Err("this row needs the feature `workers`: run `make bench SMP=2`".into())
 }
 
 pub fn on_tokio_workers<T: Send + 'static>(

@@ -12,8 +12,10 @@ use vsched_vdso::calls::Calls;
 /// `image` must be the vDSO, where the module mapped it.
 pub(super) unsafe fn resolve(image: &[u8]) -> Result<Calls> {
     let version = VSCHED_VDSO_VERSION.strip_suffix(b"\0").unwrap_or_default();
-    let find = |name: &'static str| match offset_of(image, name, version) {
-        Ok(Some(offset)) if offset < image.len() => Ok(image[offset..].as_ptr()),
+    let exports = exports(image, version).unwrap_or_default();
+    let find = |name: &'static str| match exports.iter().find(|export| export.0 == name.as_bytes())
+    {
+        Some(&(_, offset)) if offset < image.len() => Ok(image[offset..].as_ptr()),
         _ => Err(Error::new(
             ErrorKind::Incompatible,
             format!(
@@ -26,22 +28,24 @@ pub(super) unsafe fn resolve(image: &[u8]) -> Result<Calls> {
     unsafe { Calls::resolve(find) }
 }
 
-fn offset_of(image: &[u8], name: &str, version: &[u8]) -> Result<Option<usize>, ParseError> {
+/// The name and the offset of each symbol of `version`.
+fn exports<'a>(image: &'a [u8], version: &[u8]) -> Result<Vec<(&'a [u8], usize)>, ParseError> {
     let elf = ElfBytes::<NativeEndian>::minimal_parse(image)?;
-    let (Some((symbols, strings)), Some(versions)) =
+    let mut exports = Vec::new();
+    if let (Some((symbols, strings)), Some(versions)) =
         (elf.dynamic_symbol_table()?, elf.symbol_version_table()?)
-    else {
-        return Ok(None);
-    };
-    for (index, symbol) in symbols.iter().enumerate() {
-        if strings.get(symbol.st_name as usize)? == name {
+    {
+        for (index, symbol) in symbols.iter().enumerate() {
             let defined = versions
                 .get_definition(index)?
                 .and_then(|mut it| it.names.next());
             if defined.transpose()?.map(str::as_bytes) == Some(version) {
-                return Ok(Some(symbol.st_value as usize));
+                exports.push((
+                    strings.get_raw(symbol.st_name as usize)?,
+                    symbol.st_value as usize,
+                ));
             }
         }
     }
-    Ok(None)
+    Ok(exports)
 }

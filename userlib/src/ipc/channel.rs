@@ -10,6 +10,7 @@ use super::message::{Draft, Message, View, describe};
 use crate::{Error, Result, block_on};
 use std::future::poll_fn;
 use std::marker::PhantomData;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
 fn protocol<T: Message>(name: &str) -> Protocol {
@@ -46,10 +47,7 @@ impl<T: Message> Sender<T> {
     /// Sends `message`, once there is room. It fails if the receiver is gone.
     #[inline]
     pub fn send(&mut self, message: &T::Data) -> impl Future<Output = Result<()>> {
-        poll_fn(move |context| {
-            std::task::ready!(self.link.poll_room(Some(context)))?;
-            Poll::Ready(self.push(|draft| T::write(message, draft)))
-        })
+        Sending(self, message)
     }
 
     /// The blocking form of [`Self::send`].
@@ -89,7 +87,7 @@ impl<T: Message> Sender<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, write: impl FnOnce(&mut Draft<'_>) -> Result<()>) -> Result<()> {
         self.link.outgoing.fill::<T>(write)?;
         if self.link.outgoing.step() {
@@ -128,11 +126,11 @@ impl<T: Message> Receiver<T> {
     /// Waits for the next message.
     #[inline]
     pub fn recv(&mut self) -> impl Future<Output = Result<T::Owned>> {
-        poll_fn(|context| self.poll_recv(context))
+        Receiving(self)
     }
 
     /// [`Self::recv`] for use in a future or a stream.
-    #[inline]
+    #[inline(always)]
     pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<T::Owned>> {
         let token = std::task::ready!(self.inbox.poll(Some(context)))?;
         Poll::Ready(self.pop(token, T::read)?)
@@ -167,7 +165,7 @@ impl<T: Message> Receiver<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop<R>(&mut self, token: Token, read: impl FnOnce(View<'_>) -> R) -> Result<R> {
         let link = self.inbox.hub.link_mut(token);
         let Ok(Some(view)) = link.incoming.view::<T>() else {
@@ -178,5 +176,31 @@ impl<T: Message> Receiver<T> {
             link.wake_peer();
         }
         Ok(result)
+    }
+}
+
+// Unlike `poll_fn`, these two are sure to be inlined.
+
+struct Sending<'a, 'b, T: Message>(&'a mut Sender<T>, &'b T::Data);
+
+impl<T: Message> Future for Sending<'_, '_, T> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self(sender, message) = self.get_mut();
+        std::task::ready!(sender.link.poll_room(Some(context)))?;
+        Poll::Ready(sender.push(|draft| T::write(message, draft)))
+    }
+}
+
+struct Receiving<'a, T>(&'a mut Receiver<T>);
+
+impl<T: Message> Future for Receiving<'_, T> {
+    type Output = Result<T::Owned>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.get_mut().0.poll_recv(context)
     }
 }
