@@ -18,6 +18,13 @@ const MAX_PENALTY: u32 = 1 << 14;
 /// Lingering hand-offs in a row after which past failures are forgotten.
 const FORGIVEN_AFTER: u32 = 256;
 
+/// Any other runnable thread would have run in this long. Linux still counts one that has gone to
+/// sleep until it has served its lag, and a pair's own sleeper can stay in that state for good.
+const CALM_NS: u64 = 10_000_000;
+
+/// Sleeping hand-offs between two looks at the clock.
+const CALM_STRIDE: u32 = 64;
+
 #[repr(align(64))]
 struct Counter(AtomicU32);
 
@@ -60,6 +67,10 @@ pub(crate) struct Linger {
     penalty: u32,
     /// Hand-offs that must still sleep.
     pause: u32,
+    /// Sleeping hand-offs since the last disturbance, and the time of the first that read the clock.
+    calm: u32,
+    calm_since: u64,
+    is_calm: bool,
 }
 
 impl Linger {
@@ -70,7 +81,7 @@ impl Linger {
         self.grant = if lingers {
             self.thread = 0;
             Grant::Resumed
-        } else if self.pause == 0 && sys::yields_freely() {
+        } else if self.pause == 0 && (self.is_calm || sys::yields_freely()) {
             Grant::WokenAlone
         } else {
             Grant::Woken
@@ -91,14 +102,29 @@ impl Linger {
             Grant::WokenAlone if is_return && self.thread == 0 => {
                 self.disturbances = disturbances;
                 self.streak = 0;
+                (self.calm, self.is_calm) = (0, false);
             }
             _ => {
                 self.pause = self.pause.saturating_sub(1);
+                self.note_sleep(disturbances);
                 return false;
             }
         }
         self.thread = giver;
         true
+    }
+
+    #[inline]
+    fn note_sleep(&mut self, disturbances: u32) {
+        if core::mem::replace(&mut self.disturbances, disturbances) != disturbances {
+            (self.calm, self.is_calm) = (0, false);
+        }
+        self.calm = self.calm.wrapping_add(1);
+        if self.calm == CALM_STRIDE {
+            self.calm_since = sys::now();
+        } else if self.calm % CALM_STRIDE == 0 {
+            self.is_calm = sys::now() - self.calm_since >= CALM_NS;
+        }
     }
 
     /// `thread` lingered in vain, and goes to sleep.
