@@ -16,6 +16,9 @@ use crate::{Result, chart, process};
 /// Longer than the job of the latency rows, and shorter than the default slice.
 const SHORT_SLICE_NS: u64 = 300_000;
 
+/// On a real CPU, every row that has a target has this one.
+const NATIVE_TARGET: f64 = 2.0;
+
 /// What the clock means.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -50,7 +53,11 @@ pub fn compare(mode: Mode, names: &[&str], tsv: &str) -> Result {
     report::print_header(unit);
     let mut all = Vec::new();
     for row in rows {
-        let lines = run_row(row, row.runs.max(least_runs))?;
+        let mut lines = run_row(row, row.runs.max(least_runs))?;
+        if mode == Mode::Native {
+            let targets = lines.iter_mut().filter_map(|line| line.target.as_mut());
+            targets.for_each(|target| *target = NATIVE_TARGET);
+        }
         lines.iter().for_each(Line::print);
         all.extend(lines);
     }

@@ -96,7 +96,7 @@ fn failures_are_not_ok() {
         "ok 6 leaves_peer",
     ];
     assert_eq!((code, &results[..]), (1, &expected[..]));
-    for diagnostic in ["# the reason", "SIGABRT", "# timed out after 1 s", "wchan"] {
+    for diagnostic in ["# the reason", "SIGABRT", "# timed out after ", "wchan"] {
         assert!(tap.contains(diagnostic), "no {diagnostic:?} in:\n{tap}");
     }
 }

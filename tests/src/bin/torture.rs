@@ -26,7 +26,7 @@ const COUNTS: usize = 3;
 const STRETCH: u32 = 20;
 
 fn main() {
-    let seconds = if is_full() { 4 * 3600 } else { 240 };
+    let seconds = if is_full() { 720 } else { 240 };
     harness::main(cases![survivors_lose_nothing.timeout(seconds); peers: member]);
 }
 

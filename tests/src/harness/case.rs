@@ -2,6 +2,7 @@
 
 //! One case, and the process group that it runs in.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::ops::RangeInclusive;
@@ -93,8 +94,12 @@ impl Case {
             .spawn()?;
         let group = Pid::from_child(&child);
 
-        let hang = (!ends_within(group, self.timeout)?)
-            .then(|| format!("timed out after {} s\n{}", self.timeout, threads_of(group)));
+        let slowness = env::var("VSCHED_SLOWNESS")
+            .ok()
+            .and_then(|it| it.parse().ok());
+        let seconds = self.timeout * slowness.unwrap_or(1);
+        let hang = (!ends_within(group, seconds)?)
+            .then(|| format!("timed out after {seconds} s\n{}", threads_of(group)));
         // The leader is not reaped yet, so the number still names this group.
         kill_process_group(group, Signal::KILL)?;
         let status = child.wait()?;
