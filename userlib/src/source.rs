@@ -432,10 +432,12 @@ impl Drop for Source {
             return;
         }
         member.host.unbind(self.index);
-        let earlier = std::mem::take(&mut *self.slot().state.lock());
-        let shared = self.shared();
+        let (shared, mut state) = (self.shared(), self.slot().state.lock());
+        // Under the lock, or an event that is still pending would pass old news to the next owner.
         shared.interest.store(0, Relaxed);
         shared.ready.store(0, Relaxed);
+        let earlier = std::mem::take(&mut *state);
+        drop(state);
         member.sources.free.lock().0.push(self.index);
         drop(earlier);
     }

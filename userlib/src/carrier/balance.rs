@@ -89,6 +89,7 @@ impl Carrier {
     #[cold]
     pub(super) fn follow(&self) {
         let (member, shared, old) = (&self.member, self.shared(), self.lane());
+        let was_open = member.open_cpus();
         loop {
             member.host.note_move(self.post.id);
             shared.attention.fetch_and(!VSCHED_ATTN_MOVED, Acquire);
@@ -105,7 +106,8 @@ impl Carrier {
             member.evacuate(&section, lane);
             crate::time::evacuate(&section, lane);
         }
-        if !old.is_open() {
+        // The lane that has closed need not be the one that it last picked from.
+        if !old.is_open() || member.open_cpus() != was_open {
             crate::source::wake_all(&section, member);
         }
         if old.is_open() && old.shared().spares.load(Relaxed) == 0 {
