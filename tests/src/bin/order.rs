@@ -12,6 +12,7 @@ use vsched::{JoinHandle, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, shared};
 use vsched_tests::kinds::{KINDS, at, in_strict_order, join, start, yield_now};
+use vsched_tests::scene::until;
 
 const PROGRAMS: u64 = 3;
 const SEEDS: u64 = 12;
@@ -187,9 +188,7 @@ fn phase() -> &'static AtomicU64 {
 const PHASES: u64 = 1 + 2 * PROGRAMS;
 
 fn await_phase(least: u64) {
-    while phase().load(SeqCst) < least {
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    until(|| phase().load(SeqCst) >= least);
 }
 
 fn runtime() -> Runtime {

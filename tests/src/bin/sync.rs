@@ -2,7 +2,6 @@
 
 //! The mutex, the condition variable, the semaphore and the channels.
 
-use std::hint::spin_loop;
 use std::panic::catch_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -18,6 +17,7 @@ use vsched_tests::kinds::{KINDS, at, in_strict_order, pairings, start};
 use vsched_tests::parties::{
     Probe, blocks, launch, leak, note, notes, parties, party_pairs, until,
 };
+use vsched_tests::scene::spin_until;
 
 fn main() {
     harness::main(cases![
@@ -138,12 +138,6 @@ async fn invert(kinds: &[Kind]) {
     }));
     for task in tasks {
         task.await.unwrap();
-    }
-}
-
-fn spin_until(condition: impl Fn() -> bool) {
-    while !condition() {
-        spin_loop();
     }
 }
 
