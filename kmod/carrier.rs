@@ -26,13 +26,13 @@ pub(crate) struct Carrier {
     thread: AtomicUsize,
     /// The address space that its thread enrolled in. Only for comparing.
     mm: AtomicUsize,
+    /// Until it is first granted the baton or moved, it may be on any CPU: its starter pins it late.
+    is_placed: AtomicBool,
     // Only its thread uses the rest.
     /// Whether it is a thread of the process that attached, and not just in that address space.
     is_of_attacher: AtomicBool,
     is_handing_off: AtomicBool,
     has_blocked: AtomicBool,
-    /// Until its first grant it may be on any CPU, since its starter has yet to place it.
-    has_run: AtomicBool,
 }
 
 // SAFETY: The seat's cells are used only under the lock that `with_arbiter` takes.
@@ -51,10 +51,10 @@ impl Carrier {
             member: member.into(),
             thread: AtomicUsize::new(0),
             mm: AtomicUsize::new(0),
+            is_placed: AtomicBool::new(false),
             is_of_attacher: AtomicBool::new(false),
             is_handing_off: AtomicBool::new(false),
             has_blocked: AtomicBool::new(false),
-            has_run: AtomicBool::new(false),
         })
     }
 
@@ -103,7 +103,7 @@ impl Carrier {
         self.is_of_attacher
             .store(self.member().process == Process::current(), Relaxed);
         self.has_blocked.store(false, Relaxed);
-        self.has_run.store(false, Relaxed);
+        self.is_placed.store(false, Relaxed);
         // INVARIANT: The member has a lane on `cpu`.
         self.with_arbiter(|_, _| self.seat.cpu.store(cpu, Release));
         self.with_arbiter(|arbiter, _| arbiter.enrol(self.seat(), lane, thread));
@@ -154,7 +154,7 @@ impl Carrier {
         if shared.state.load(Relaxed) == VSCHED_CARRIER_FREE {
             return Err(errno::ENOTCONN());
         }
-        self.has_run.store(true, Relaxed);
+        self.is_placed.store(true, Relaxed);
         if self.follow(current) {
             Err(EXDEV)
         } else {
@@ -226,7 +226,7 @@ impl Carrier {
             self.ring_post();
             return self.depart();
         }
-        if self.has_run.load(Relaxed) {
+        if self.is_placed.load(Relaxed) {
             self.follow(current);
         }
         if self.has_blocked.swap(false, Relaxed) {
@@ -243,12 +243,15 @@ impl Carrier {
         cpu != self.seat.cpu.load(Relaxed) && self.move_if(cpu, |_| true)
     }
 
-    /// Reads its key again, and brings it to `cpu` if it waits and is allowed there.
+    /// Reads its key again, and brings it to `cpu` if its affinity has been set for that.
     pub(crate) fn kick(&self, cpu: u32) {
         let seat = self.seat();
-        if !self.move_if(cpu, |linux| {
-            seat.is_waiting() && linux.thread(&seat).may_run_on(cpu)
-        }) {
+        let belongs = |linux: &Linux<'_>| {
+            let thread = linux.thread(&seat);
+            let has_left = seat.is_waiting() || !thread.may_run_on(seat.cpu.load(Relaxed));
+            has_left && thread.may_run_on(cpu)
+        };
+        if !self.move_if(cpu, belongs) {
             self.with_arbiter(|arbiter, linux| arbiter.update(seat, linux));
         }
     }
@@ -262,6 +265,7 @@ impl Carrier {
         let moves = self.with_arbiter(|arbiter, linux| {
             let moves = seat.is_taken() && seat.cpu.load(Relaxed) != cpu && agrees(linux);
             if moves {
+                self.is_placed.store(true, Relaxed);
                 // Only this run queue knows that it lingers, and would need no waking.
                 linux.linger().give_up(seat.thread());
                 // INVARIANT: The member has a lane on `cpu`.

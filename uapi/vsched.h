@@ -566,8 +566,8 @@ struct vsched_figures {
  *           given, and returns 0 once it holds the baton. EINTR and ETIMEDOUT
  *           withdraw it; EXDEV says that Linux has moved it to another CPU.
  * KICK      Has the module read the caller's lane on the given CPU. If a
- *           carrier is given too, its key is read, and if it waits on another
- *           CPU, it joins this one.
+ *           carrier is given too, its key is read. If its affinity has that
+ *           CPU, and it waits or has lost its own, it moves there.
  *
  * The calls that bind a source fail with EINVAL if its index is 0 or not below
  * VSCHED_MAX_SOURCES, and with EBUSY if it is bound. Leaving unbinds them all.

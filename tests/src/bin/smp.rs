@@ -2,7 +2,8 @@
 
 //! Work goes where it runs soonest, within its affinity, and leaves a CPU that is taken away.
 
-use std::process;
+use std::sync::Barrier;
+use std::{fs, process};
 
 use rustix::thread::{CpuSet, sched_setaffinity};
 use vsched::task::{Kind, current};
@@ -22,11 +23,13 @@ fn main() {
         running_thread_is_moved.cpus(2), wake_takes_an_idle_cpu.cpus(2),
         wake_takes_the_least_urgent_cpu.cpus(4), woken_equal_does_not_wait_for_its_waker.cpus(2),
         idle_cpu_steals.cpus(2), preempted_task_takes_an_idle_cpu.cpus(2),
-        spinners_fill_every_cpu.cpus(2), wakes_cross_cpus_without_loss.cpus(2).timeout(200),
+        spinners_fill_every_cpu.cpus(2), homes_of_several_priorities_spread.cpus(2),
+        wakes_cross_cpus_without_loss.cpus(2).timeout(200),
         hotplug_strands_nothing.cpus(2), cpuset_strands_nothing.cpus(2),
         only_cpu_goes_offline.cpus(2), idle_cpu_goes_offline.cpus(2),
         blocked_task_returns_to_a_lost_cpu.cpus(2), returned_cpu_is_used_again.cpus(2),
-        carrier_returns_to_its_cpu.cpus(2);
+        carrier_returns_to_its_cpu.cpus(2), new_thread_is_moved_in_a_signal_handler.cpus(2),
+        new_thread_loses_its_cpu_in_a_signal_handler.cpus(2);
         peers: spinner
     ]);
 }
@@ -245,6 +248,18 @@ fn spinners_fill_every_cpu() {
     }
 }
 
+fn homes_of_several_priorities_spread() {
+    let runtime = Runtime::new().unwrap();
+    let place = |index| {
+        start(Kind::Green, on(&runtime, LOW + index as u16), async {
+            cpu()
+        })
+    };
+    let mut places = Vec::from_iter((0..cpus()).map(|index| place(index).join().unwrap()));
+    places.sort();
+    assert_eq!(places, Vec::from_iter(0..cpus()));
+}
+
 /// Tokens go round rings of tasks of mixed kinds and priorities, which migrate as they do.
 fn wakes_cross_cpus_without_loss() {
     const LAPS: u64 = 40;
@@ -397,4 +412,67 @@ fn carrier_returns_to_its_cpu() {
             roam(vec![0]).await;
         })]);
     }
+}
+
+/// Keeps the thread called `name` in a signal handler, and so out of its hand-off, during `work`.
+fn while_interrupted(name: &str, work: impl FnOnce()) {
+    static MEETING: Barrier = Barrier::new(2);
+    extern "C" fn wait(_: i32) {
+        MEETING.wait();
+        MEETING.wait();
+    }
+    let mut threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let thread =
+        threads.find(|it| fs::read_to_string(it.path().join("comm")).unwrap().trim() == name);
+    let thread: i32 = thread
+        .unwrap()
+        .file_name()
+        .to_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    // SAFETY: The thread holds no lock, since it waits in a hand-off.
+    unsafe {
+        libc::signal(libc::SIGUSR1, wait as extern "C" fn(i32) as usize);
+        libc::syscall(libc::SYS_tgkill, process::id(), thread, libc::SIGUSR1);
+    }
+    MEETING.wait();
+    work();
+    MEETING.wait();
+}
+
+fn new_thread_is_moved_in_a_signal_handler() {
+    let runtime = two_cpus();
+    let hogs = [0, 1].map(|cpu| Spinner(cpu).start(Kind::Coroutine, on(&runtime, HIGH).cpu(cpu)));
+    [0, 1].map(|cpu| Spinner(cpu).await_lap());
+    let late = on(&runtime, LOW)
+        .cpu(0)
+        .name("late")
+        .spawn_thread(cpu)
+        .unwrap();
+    late.task().set_affinity([1]).unwrap();
+    while_interrupted("late", || late.task().set_affinity([0]).unwrap());
+    [0, 1].map(|cpu| Spinner(cpu).stop());
+    join_all(hogs);
+    assert_eq!(late.join().unwrap(), 0);
+}
+
+/// The lost CPU's run queue still has the sleeper's deadline, and no carrier to take that event.
+fn new_thread_loses_its_cpu_in_a_signal_handler() {
+    let runtime = two_cpus();
+    let sleeper = start(Kind::Coroutine, on(&runtime, HIGH).cpu(1), sleep(1500 * MS));
+    let hog = Spinner(0).start(Kind::Coroutine, on(&runtime, MIDDLE).cpu(1));
+    Spinner(0).await_lap();
+    let late = on(&runtime, LOW)
+        .cpu(1)
+        .name("late")
+        .spawn_thread(cpu)
+        .unwrap();
+    let mut offline = None;
+    while_interrupted("late", || {
+        offline = Some(Offline::new(1));
+        Spinner(0).stop();
+        join_all([hog, sleeper]);
+    });
+    assert_eq!(late.join().unwrap(), 0);
 }

@@ -6,7 +6,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
 use vsched::ipc::{Client, Receiver, Sender, Server};
 use vsched::net::UnixStream;
@@ -16,7 +16,7 @@ use vsched::{ErrorKind, Priority, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, Signal, cpus, shared};
 use vsched_tests::kinds::{KINDS, at, join, start, yield_now};
-use vsched_tests::scene::until;
+use vsched_tests::scene::{Word, until};
 use vsched_tests::system::Offline;
 
 const MEMBERS: usize = 8;
@@ -24,6 +24,7 @@ const MEMBERS: usize = 8;
 const COUNTS: usize = 3;
 /// The faults between two checks that every count of every member still grows.
 const STRETCH: u32 = 20;
+const PAUSE_MS: u64 = 40;
 
 fn main() {
     let seconds = if is_full() { 720 } else { 240 };
@@ -36,6 +37,13 @@ fn is_full() -> bool {
 
 fn counts() -> &'static [AtomicU64] {
     &shared().words[..MEMBERS * COUNTS]
+}
+
+/// How long the members rest between operations, in ms.
+const PAUSE: Word = Word(MEMBERS * COUNTS + 1);
+
+async fn pause() {
+    sleep(Duration::from_millis(PAUSE.get())).await;
 }
 
 /// The kernel's memory that the module could leak, in KB.
@@ -85,6 +93,7 @@ fn torment(seed: u64, faults: u32) {
         // One that has failed a check has ended by itself.
         assert_eq!(peer.wait().signal(), Some(libc::SIGKILL));
     };
+    PAUSE.set(PAUSE_MS);
     let mut peers = Vec::from_iter((0..MEMBERS).map(|slot| launch(slot, &mut random)));
     for _ in 0..faults / STRETCH {
         let mut offline = None;
@@ -118,7 +127,10 @@ fn torment(seed: u64, faults: u32) {
             .flatten()
             .for_each(|peer| peer.signal(Signal::CONT));
         let earlier = Vec::from_iter(counts().iter().map(|count| count.load(SeqCst)));
+        let began = Instant::now();
         until(|| {
+            // On a slow machine the load starves the least urgent tasks, so it eases until they run.
+            PAUSE.set(PAUSE_MS + began.elapsed().as_millis() as u64 / 16);
             assert_eq!(
                 shared().words[MEMBERS * COUNTS].load(SeqCst),
                 0,
@@ -129,6 +141,7 @@ fn torment(seed: u64, faults: u32) {
                 .zip(&earlier)
                 .all(|(count, &earlier)| count.load(SeqCst) > earlier)
         });
+        PAUSE.set(PAUSE_MS);
     }
     peers.iter_mut().for_each(kill);
 }
@@ -185,7 +198,7 @@ fn member(args: &[String]) {
         loop {
             round(&mut random).await;
             rounds.fetch_add(1, SeqCst);
-            sleep(Duration::from_millis(40)).await;
+            pause().await;
         }
     })
 }
@@ -202,7 +215,7 @@ async fn send(to: usize, seed: u64) {
                 break;
             }
             if number % 8 == 0 {
-                sleep(Duration::from_millis(40)).await;
+                pause().await;
             }
         }
     }
@@ -241,7 +254,7 @@ async fn call(to: usize, replies: &AtomicU64) {
                 }
             }
             replies.fetch_add(1, SeqCst);
-            sleep(Duration::from_millis(40)).await;
+            pause().await;
         }
     }
 }

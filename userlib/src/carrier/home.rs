@@ -2,7 +2,7 @@
 
 //! The carriers that green threads and nested tasks live on.
 
-use super::{Post, Role};
+use super::{Carrier, Post, Role};
 use crate::Result;
 use crate::runtime::Member;
 use std::collections::BTreeMap;
@@ -34,9 +34,17 @@ impl Member {
     /// Counts a new resident of the emptiest home for `role` among `cpus`, and returns its id.
     pub(crate) fn move_in(&self, role: Role, cpus: &CpuMask) -> Result<u32> {
         let mut homes = self.homes.lock();
-        let choices = cpus.iter().map(|cpu| (cpu, homes.get(role, cpu)));
-        let emptiest =
-            choices.min_by_key(|(_, home)| home.map_or(0, |it| it.residents.load(Relaxed)));
+        // Homes do not migrate, so new ones take the CPUs in turn, and members start on their own.
+        let count = cpus.iter().count();
+        let turn = self.lane_near(Carrier::of(self)).cpu as usize + homes.0.len();
+        let in_turn = cpus
+            .iter()
+            .chain(cpus.iter())
+            .skip(turn % count)
+            .take(count);
+        let load = |home: &Post| (home.residents.load(Relaxed), false);
+        let choices = in_turn.map(|cpu| (cpu, homes.get(role, cpu)));
+        let emptiest = choices.min_by_key(|(_, home)| home.map_or((0, true), load));
         let (cpu, home) = emptiest.expect("a task always has a CPU");
         if let Some(home) = home {
             home.admit();

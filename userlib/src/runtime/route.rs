@@ -161,10 +161,12 @@ impl Member {
         let tasks: Vec<_> = std::iter::from_fn(evict).collect();
         let me = section.carrier_of(self);
         for task in tasks.into_iter().map(RawTask::from_node) {
-            // One that is bound to a blocked carrier comes back here, until that carrier moves.
-            let to = self.route(me, task);
+            // One whose carrier cannot be sent anywhere comes back here, until that runs and moves.
+            let (bound, to) = (task.node().carrier(), self.route(me, task));
             self.enqueue(to, me, task);
-            if !to.is_open() && to.cpu != lane.cpu {
+            // If it has moved meanwhile, it may have looked here too soon.
+            let is_left_behind = || bound != 0 && self.seat(bound).cpu.load(Relaxed) != to.cpu;
+            if !to.is_open() && (to.cpu != lane.cpu || is_left_behind()) {
                 self.evacuate(section, to);
             }
         }

@@ -118,13 +118,19 @@ impl Arbiter {
     #[inline]
     fn carrier_for(&self, lane: &LaneSeat, key: Key) -> Option<Ptr<Seat>> {
         // Only a seat of this CPU is under our lock.
-        let bound = lane.seats.get(lane.next.get()).filter(|seat| {
-            seat.cpu.load(Acquire) == self.cpu
-                && seat.is_taken()
-                && !seat.is_blocked.get()
-                && is_available(&seat.shared, key)
-        });
-        bound.or_else(|| lane.spare())
+        let bound = |id| {
+            lane.seats.get(id).filter(|seat| {
+                seat.cpu.load(Acquire) == self.cpu
+                    && seat.is_taken()
+                    && !seat.is_blocked.get()
+                    && is_available(&seat.shared, key)
+            })
+        };
+        // An event that has no carrier must not hide a task that has one.
+        let for_task = || bound(lane.shared.next.load(Relaxed));
+        bound(lane.next.get())
+            .or_else(|| lane.spare())
+            .or_else(for_task)
     }
 
     #[inline]

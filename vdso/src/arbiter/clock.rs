@@ -172,13 +172,17 @@ impl Arbiter {
     /// The next lane, in turn, that has work waiting which may move.
     fn nudge(&mut self) -> Option<Nudge> {
         let last = self.lanes.back()?;
+        let running = Key::load(&self.holder?.shared.key);
         loop {
             let node = self.lanes.rotate()?;
             let lane = node.value.get()?;
             let parked = lane.parked.front().and_then(|node| node.value.get());
             let key = parked.map_or(Key::NONE, |seat| seat.claim.key.get());
             let key = key.best(lane.peek_claim().0);
-            if !key.is_none() && lane.shared.roam.iter().any(|word| word.load(Relaxed) != 0) {
+            // Its carrier, or its waker's kick, is on its way, and a move would only delay it.
+            let runs_next = key == running || key.preempts(running) && lane.spare().is_some();
+            let may_roam = lane.shared.roam.iter().any(|word| word.load(Relaxed) != 0);
+            if !key.is_none() && !runs_next && may_roam {
                 let (seen, times) = lane.waiting.get();
                 let times = if seen == key {
                     times.saturating_add(1)

@@ -15,9 +15,6 @@ use crate::ring::Ring;
 use crate::sync::Ordering::*;
 use vsched_uapi::*;
 
-/// Ticks past the period to wait for the floor's own work, which is what pays for the share.
-const PATIENCE: u32 = 8;
-
 /// Carriers of one list that one search looks at, since the host may have interrupts off.
 const CARRIERS_PER_SEARCH: usize = 16;
 
@@ -74,7 +71,8 @@ impl Arbiter {
             return;
         };
         let share = &mut self.share;
-        if share.is_running || share.busy_ticks >= period + PATIENCE {
+        // The floor's own work pays for the share. Among many priorities, few ticks find it running.
+        if share.is_running || share.busy_ticks >= 2 * period {
             *share = Share::default();
             holder
                 .shared

@@ -76,6 +76,8 @@ impl Lane {
                         return self.leave_with::<K>(me, next);
                     }
                     Some(next) if self.is_in_the_way(me, &next) => {}
+                    // Since we last looked, a task may have been held for us and lent us its key.
+                    _ if me.attention.load(Relaxed) != 0 => {}
                     _ => {
                         let pick = self.stand_down(me, Key::NONE);
                         self.lock.unlock::<K>();

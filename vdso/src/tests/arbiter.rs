@@ -416,3 +416,45 @@ fn work_that_may_roam_is_offered_after_a_whole_tick() {
     });
     assert_eq!(offers, [None, Some((1, 8)), None]);
 }
+
+#[test]
+fn an_event_with_no_carrier_hides_no_task_that_has_one() {
+    let (_domain, [mut cpu, _], [member, ..], [a, ..]) = three(FIFO);
+    cpu.hand_off(a);
+    let lane = member.lane_seats[0];
+    cpu.arbiter
+        .post(lane, VSCHED_EVENT_TIMER, Target::new(3, 0), 0);
+    lane.shared.next.store(a.shared.id.load(Relaxed), Relaxed);
+    Key::new(5, 0).store(&lane.shared.key);
+    cpu.kick(&member);
+    assert_eq!(cpu.holder(), 'a');
+}
+
+#[test]
+fn a_floor_that_seldom_runs_still_pays_for_a_share() {
+    let (_domain, [mut cpu, _], _, [a, b, _]) = three(Settings {
+        share_percent: 2,
+        ..FIFO
+    });
+    cpu.park(a, 5);
+    cpu.park(b, 9);
+    let mut tick = |tick: u32| {
+        Key::new(if tick % 35 == 0 { 6 } else { 5 }, 0).store(&a.shared.key);
+        cpu.holders(1, &[a, b])
+    };
+    assert_eq!(
+        (0..75).map(&mut tick).collect::<String>().find('b'),
+        Some(70)
+    );
+}
+
+#[test]
+fn work_that_is_about_to_run_is_not_offered() {
+    let (_domain, [mut cpu, _], [member, ..], [a, ..]) = three(FIFO);
+    let lane = member.lane_seats[0].shared;
+    lane.roam[0].store(0b10, Relaxed);
+    Key::new(5, 0).store(&lane.key);
+    cpu.stand_by(a);
+    assert_eq!(cpu.holder(), 'a');
+    assert!((0..20).all(|_| cpu.ring().is_none()));
+}
