@@ -156,14 +156,20 @@ impl Carrier {
         }
     }
 
+    /// Counts it among the spares that its lane keeps for good, if it is general and they are too few.
     #[inline]
-    pub(super) fn is_surplus(&self) -> bool {
-        match self.post.role {
-            Role::General => {
-                self.lane().shared().spares.load(Relaxed) >= self.member.options.spare_carriers
-            }
-            _ => self.post.residents.load(Relaxed) == 0,
-        }
+    pub(super) fn join_reserve(&self) -> Option<&AtomicU32> {
+        let (reserve, wanted) = (&self.lane().reserve, self.member.options.spare_carriers);
+        let join = |count| (count < wanted).then_some(count + 1);
+        let has_joined =
+            self.post.role == Role::General && reserve.fetch_update(Relaxed, Relaxed, join).is_ok();
+        has_joined.then_some(reserve)
+    }
+
+    /// Whether no task lives on it.
+    #[inline]
+    pub(super) fn is_vacant(&self) -> bool {
+        self.post.role == Role::General || self.post.residents.load(Relaxed) == 0
     }
 
     pub(super) fn keep_alive_ms(&self) -> u32 {
@@ -177,7 +183,9 @@ impl Carrier {
     /// It has been idle for the keep-alive time. Returns whether it may end.
     pub(super) fn retire(&self) -> bool {
         match self.post.role {
-            Role::General => self.is_surplus(),
+            Role::General => {
+                self.lane().reserve.load(Relaxed) >= self.member.options.spare_carriers
+            }
             _ => self.member.homes.lock().remove_if_vacant(&self.post),
         }
     }

@@ -75,13 +75,16 @@ impl Carrier {
     /// Hands off with no task. Returns false if the carrier is to end.
     #[inline]
     fn rest(&self, may_retire: bool) -> bool {
-        let is_surplus = may_retire && self.is_surplus();
+        let reserve = may_retire.then(|| self.join_reserve()).flatten();
+        let is_surplus = may_retire && reserve.is_none() && self.is_vacant();
         if is_surplus && self.post.role == Role::Thread {
             return false;
         }
         let timeout_ms = if is_surplus { self.keep_alive_ms() } else { 0 };
         self.post.mark_resting();
-        match self.hand_off(timeout_ms) {
+        let outcome = self.hand_off(timeout_ms);
+        reserve.inspect(|count| _ = count.fetch_sub(1, Relaxed));
+        match outcome {
             Ok(()) if self.post.role == Role::General => self.keep_a_spare(),
             Err(Errno::NOTCONN) => return false,
             Err(Errno::TIMEDOUT) => return !self.retire(),

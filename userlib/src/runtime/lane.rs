@@ -10,7 +10,7 @@ use crate::pages::Pages;
 use crate::task::Slab;
 use crate::time::Timers;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use vsched_uapi::{vsched_lane, vsched_local, vsched_queue};
 use vsched_vdso::calls::Calls;
 use vsched_vdso::lane::Lane as Core;
@@ -20,6 +20,8 @@ pub(crate) struct Lane {
     pub(crate) cpu: u32,
     /// Whether it has carriers. Whoever adds work to it must look again afterwards.
     pub(super) is_open: AtomicBool,
+    /// The spare carriers that wait with no time limit.
+    pub(crate) reserve: AtomicU32,
     /// Its owner, once that has been made.
     pub(super) member: *const Member,
     pub(super) local: Pages,
@@ -51,6 +53,7 @@ impl Lane {
         Ok(Self {
             cpu,
             is_open: AtomicBool::new(false),
+            reserve: AtomicU32::new(0),
             member: std::ptr::null(),
             local,
             shared: element(host.attach.lanes, cpu),
