@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
-# The kselftests: one program for each src/bin/NAME.rs and each NAME.c.
+# The kselftests: one program for each src/bin/NAME.rs, src/bin/NAME/ and NAME.c.
 #
 #   KERNEL_SOURCE  a Linux source tree, for lib.mk and kselftest.h
 #   RUST_TARGET    with CROSS_COMPILE, to build for another machine
@@ -10,7 +10,7 @@ KERNEL_SOURCE ?= /lib/modules/$(shell uname -r)/source
 RUST_TARGET ?= $(shell rustc --print host-tuple)
 CARGO_TARGET_DIR ?= $(abspath ../build/target)
 
-rust_tests := $(basename $(notdir $(wildcard src/bin/*.rs)))
+rust_tests := $(basename $(notdir $(wildcard src/bin/*)))
 c_tests := $(basename $(wildcard *.c))
 all_tests := $(sort $(rust_tests) $(c_tests))
 debug_tests := nomem

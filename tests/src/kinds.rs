@@ -25,6 +25,22 @@ pub fn in_strict_order() -> RuntimeBuilder {
     builder.grace(Duration::from_secs(1))
 }
 
+/// Runs `future` as the main task of a runtime [`in_strict_order`].
+pub fn in_order<F: Future<Output: Send + 'static> + Send>(future: F) -> F::Output {
+    in_strict_order().build().unwrap().run(future)
+}
+
+/// Like [`in_order`], with the main task at `priority`.
+pub fn in_order_at<F: Future<Output: Send + 'static> + Send>(
+    priority: u16,
+    future: F,
+) -> F::Output {
+    in_order(async move {
+        task::current().set_priority(Priority::new(priority));
+        future.await
+    })
+}
+
 /// A builder for a task of `priority`.
 pub fn at(priority: u16) -> Builder {
     Builder::new().priority(Priority::new(priority))

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What the kselftests share. Each file in `src/bin` is one test program.
+//! What the kselftests share. Each file or folder in `src/bin` is one test program.
 
 pub mod harness;
 pub mod kinds;
 pub mod parties;
 pub mod registers;
 pub mod scene;
-pub mod spinner;
 pub mod system;
 
 /// The examples of the pages that need the module, which only a guest can run.

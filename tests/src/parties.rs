@@ -2,13 +2,12 @@
 
 //! All that can wait and wake: each kind of task, and plain threads.
 
-use crate::harness::shared;
 use crate::kinds::{KINDS, at, start};
+use crate::scene::MS;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake};
-use std::time::Duration;
 use vsched::task::{self, Kind};
 
 /// A kind of task, or `None` for a plain thread.
@@ -46,23 +45,13 @@ pub fn blocks() -> bool {
 /// Lets all other work run until `condition` holds. The case's timeout bounds the wait.
 pub async fn until(mut condition: impl FnMut() -> bool) {
     while !condition() {
-        vsched::time::sleep(Duration::from_micros(500)).await;
+        vsched::time::sleep(MS).await;
     }
 }
 
 /// Shares `value` for the rest of the case.
 pub fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
-}
-
-/// Appends `label` to the case's log.
-pub fn note(label: &str) {
-    shared().log.push_label(label);
-}
-
-/// The case's log, with spaces between its labels.
-pub fn notes() -> String {
-    shared().log.labels().join(" ")
 }
 
 /// A waker of no runtime, for polling by hand. It counts its wakes.

@@ -2,6 +2,7 @@
 
 //! The parts that tests of urgency are made of: spinners, gates and shared counters.
 
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::hint::spin_loop;
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,7 +15,7 @@ use atomic_waker::AtomicWaker;
 use vsched::task::Kind;
 use vsched::{Builder, JoinHandle, Runtime, RuntimeBuilder};
 
-use crate::harness::{cpus, shared};
+use crate::harness::{Peer, cpus, shared};
 use crate::kinds::in_strict_order;
 pub use crate::kinds::{KINDS, at, pairings, start};
 
@@ -132,9 +133,17 @@ impl Spinner {
 
     /// Runs it as a task, which records its [`Self::cpu`].
     pub fn start(self, kind: Kind, builder: Builder) -> JoinHandle<()> {
-        start(kind, builder, async move {
-            self.run_with(|| self.word(2).set(cpu() as u64));
-        })
+        start(kind, builder, async move { self.run_recording_cpu() })
+    }
+
+    /// Starts it in another member, which has only `cpu`. The program must list the role [`spinner`].
+    pub fn start_peer(self, kind: Kind, priority: u16, cpu: usize) -> Peer {
+        let args: [&dyn Display; 4] = [&self.0, &kind, &priority, &cpu];
+        Peer::start("spinner", args)
+    }
+
+    fn run_recording_cpu(self) {
+        self.run_with(|| self.word(2).set(cpu() as u64));
     }
 
     /// The laps that it has made.
@@ -172,6 +181,18 @@ impl Spinner {
     pub fn stop(self) {
         self.word(1).set(1);
     }
+}
+
+/// The role of [`Spinner::start_peer`]. Its task logs `spinner` as it ends.
+pub fn spinner(args: &[String]) {
+    let [index, priority, cpu] = [0, 2, 3].map(|place| args[place].parse::<usize>().unwrap());
+    let runtime = strict().cpus([cpu]).build().unwrap();
+    let builder = on(&runtime, priority as u16);
+    let task = start(kind_named(&args[1]), builder, async move {
+        Spinner(index).run_recording_cpu();
+        log("spinner");
+    });
+    task.join().unwrap();
 }
 
 /// A wake for one task at a time. It neither allocates nor locks.

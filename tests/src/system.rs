@@ -79,6 +79,13 @@ pub fn check(result: i32) {
     assert_eq!(result, 0, "{}", io::Error::last_os_error());
 }
 
+/// Puts the calling thread in `SCHED_FIFO`.
+pub fn become_fifo(sched_priority: i32) {
+    let parameters = libc::sched_param { sched_priority };
+    // SAFETY: The parameters are valid.
+    check(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &parameters) });
+}
+
 /// The page faults of this process so far.
 pub fn faults() -> i64 {
     // SAFETY: It holds only integers, which the call fills in.

@@ -17,11 +17,12 @@ use vsched::task::Kind::{self, Coroutine};
 use vsched::time::{sleep, timeout};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, shared};
-use vsched_tests::kinds::{KINDS, at, in_strict_order, pairings, start};
-use vsched_tests::spinner::{Spinner, spinner};
+use vsched_tests::kinds::{KINDS, at, in_order, in_strict_order, pairings, start};
+use vsched_tests::scene::{Spinner, spinner};
 
 const LOOPBACK: &str = "127.0.0.1:0";
 const SHORT: Duration = Duration::from_millis(5);
+const SPINNER: Spinner = Spinner(0);
 
 fn main() {
     harness::main(cases![
@@ -44,10 +45,6 @@ fn main() {
         shutting_down_fails_a_waiter;
         peers: spinner
     ]);
-}
-
-fn in_order(test: impl Future<Output = ()> + Send) {
-    in_strict_order().build().unwrap().run(test);
 }
 
 fn pipe() -> (Async<File>, Async<File>) {
@@ -384,14 +381,16 @@ fn start_reader(kind: Kind, priority: u16) -> (vsched::JoinHandle<()>, Async<Fil
 fn readiness_preempts_a_spinner_in_another_member() {
     let runtime = in_strict_order().build().unwrap();
     let _entered = runtime.enter();
-    let spinner = Spinner::start();
+    let peer = SPINNER.start_peer(Coroutine, 100, 0);
+    SPINNER.await_lap();
     for kind in KINDS {
         let (reader, writer) = start_reader(kind, 10);
-        spinner.await_progress();
+        SPINNER.await_lap();
         writer.get_ref().write_all(b"x").unwrap();
         reader.join().unwrap();
     }
-    spinner.stop();
+    SPINNER.stop();
+    peer.join();
     assert_eq!(
         shared().log.labels(),
         ["reader", "reader", "reader", "spinner"]
@@ -404,10 +403,12 @@ fn readiness_waits_for_more_urgent_work() {
     let (reader, writer) = start_reader(Coroutine, 200);
     // This runs only once the reader has returned to wait.
     at(300).spawn(async {}).unwrap().join().unwrap();
-    let spinner = Spinner::start();
+    let peer = SPINNER.start_peer(Coroutine, 100, 0);
+    SPINNER.await_lap();
     writer.get_ref().write_all(b"x").unwrap();
-    (0..5).for_each(|_| spinner.await_progress());
-    spinner.stop();
+    (0..25).for_each(|_| SPINNER.await_lap());
+    SPINNER.stop();
+    peer.join();
     reader.join().unwrap();
     assert_eq!(shared().log.labels(), ["spinner", "reader"]);
 }

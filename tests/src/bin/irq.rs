@@ -15,10 +15,12 @@ use vsched::irq::Irq;
 use vsched::task::Kind::Coroutine;
 use vsched_tests::cases;
 use vsched_tests::harness::{self, shared};
-use vsched_tests::kinds::{KINDS, at, in_strict_order, start};
-use vsched_tests::spinner::{Spinner, spinner};
+use vsched_tests::kinds::{KINDS, at, in_order, in_strict_order, start};
+use vsched_tests::scene::{Spinner, spinner};
 use vsched_uart::pci::Card;
 use vsched_uart::registers::{self, DATA, INTERRUPT_ENABLE, ON_DATA, Registers};
+
+const SPINNER: Spinner = Spinner(0);
 
 fn main() {
     harness::main(cases![
@@ -31,10 +33,6 @@ fn main() {
         other_files_are_refused;
         peers: spinner
     ]);
-}
-
-fn in_order(test: impl Future<Output = ()> + Send) {
-    in_strict_order().build().unwrap().run(test);
 }
 
 /// An interrupt line, and what raises it.
@@ -192,7 +190,8 @@ fn uio_counts_early_and_merged_interrupts() {
 fn a_device_preempts_a_spinner_in_another_member() {
     let runtime = in_strict_order().build().unwrap();
     let _entered = runtime.enter();
-    let spinner = Spinner::start();
+    let peer = SPINNER.start_peer(Coroutine, 100, 0);
+    SPINNER.await_lap();
     for kind in KINDS {
         let (card, irq) = card();
         let card = Arc::new(card);
@@ -204,11 +203,12 @@ fn a_device_preempts_a_spinner_in_another_member() {
             card.read(DATA).unwrap()
         });
         polled.recv().unwrap();
-        spinner.await_progress();
+        SPINNER.await_lap();
         device.write(DATA, b'x').unwrap();
         assert_eq!(driver.join().unwrap(), b'x');
     }
-    spinner.stop();
+    SPINNER.stop();
+    peer.join();
 }
 
 fn other_files_are_refused() {

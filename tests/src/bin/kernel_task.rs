@@ -3,14 +3,15 @@
 //! The latency probe, which is a coroutine in the kernel, among the tasks of processes.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use vsched::ipc::{Client, Event, Notifier, Server};
 use vsched::probe::Probe;
 use vsched::{ErrorKind, Priority, task, time};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, shared};
-use vsched_tests::kinds::{at, in_strict_order};
+use vsched_tests::kinds::{at, in_order_at};
+use vsched_tests::scene::burn;
 
 const PERIOD: Duration = Duration::from_millis(2);
 
@@ -24,20 +25,8 @@ fn main() {
     ]);
 }
 
-fn in_order(future: impl Future<Output = ()> + Send) {
-    in_strict_order().build().unwrap().run(async {
-        task::current().set_priority(Priority::MOST_URGENT);
-        future.await
-    });
-}
-
 fn start(priority: u16) -> Probe {
     Probe::start(0, Priority::new(priority), PERIOD).unwrap()
-}
-
-fn spin(time: Duration) {
-    let started = Instant::now();
-    while started.elapsed() < time {}
 }
 
 const COROUTINE: u64 = 1 << 32;
@@ -46,7 +35,7 @@ const THREAD: u64 = 2 << 32;
 /// When notified, logs how often the kernel's coroutine has run. It asks the probe's owner.
 fn thread(args: &[String]) {
     let builder = at(args[0].parse().unwrap());
-    in_order(async {
+    in_order_at(0, async {
         let thread = builder.spawn_thread(|| {
             let mut go = Event::bind("go").unwrap();
             let mut samples = Client::<(), u64>::blocking_connect("samples").unwrap();
@@ -78,11 +67,11 @@ async fn order_of([kernel, coroutine, thread]: [u16; 3]) -> Vec<&'static str> {
     go.notify().unwrap();
     wait_for_entries(first).await;
 
-    spin(5 * PERIOD);
+    burn(5 * PERIOD);
     let before = samples();
     go.notify().unwrap();
     let logger = at(coroutine).spawn(async move { shared().log.push(COROUTINE | samples()) });
-    spin(5 * PERIOD);
+    burn(5 * PERIOD);
     logger.unwrap().await.unwrap();
     wait_for_entries(first + 2).await;
 
@@ -107,7 +96,7 @@ async fn order_of([kernel, coroutine, thread]: [u16; 3]) -> Vec<&'static str> {
 }
 
 fn three_kinds_run_in_key_order() {
-    in_order(async {
+    in_order_at(0, async {
         for ranks in [
             [0, 1, 2],
             [0, 2, 1],
@@ -128,23 +117,23 @@ fn three_kinds_run_in_key_order() {
 }
 
 fn it_preempts_a_less_urgent_spinner() {
-    in_order(async {
+    in_order_at(0, async {
         let probe = start(10);
         task::current().set_priority(Priority::new(11));
         let before = probe.figures().unwrap().samples;
         while probe.figures().unwrap().samples < before + 20 {
-            spin(PERIOD);
+            burn(PERIOD);
         }
     });
 }
 
 fn it_measures_how_long_it_is_kept_waiting() {
-    in_order(async {
+    in_order_at(0, async {
         let probe = start(10);
         probe.wait_for(3).await.unwrap();
-        spin(5 * PERIOD);
+        burn(5 * PERIOD);
         let before = probe.figures().unwrap();
-        spin(20 * PERIOD);
+        burn(20 * PERIOD);
         assert_eq!(probe.figures().unwrap(), before);
 
         let figures = probe.blocking_wait_for(before.samples + 1).unwrap();
@@ -166,7 +155,7 @@ fn bad_requests_are_refused() {
             .unwrap_err()
             .kind()
     };
-    in_order(async {
+    in_order_at(0, async {
         for (cpu, period) in [
             (1, PERIOD),
             (usize::MAX, PERIOD),

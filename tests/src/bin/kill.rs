@@ -4,13 +4,15 @@
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
 use vsched_tests::cases;
-use vsched_tests::harness::{self, Peer, Signal, shared};
-use vsched_tests::kinds::{KINDS, at, in_strict_order, start, yield_now};
+use vsched_tests::harness::{self, Peer, Signal};
+use vsched_tests::kinds::{KINDS, at, in_order, in_strict_order, start, yield_now};
+use vsched_tests::scene::{MS, Word, until};
 
 const SURVIVORS: usize = 2;
+/// The round whose victim holds the baton.
+const ROUND: Word = Word(0);
+const IS_OVER: Word = Word(1);
 
 fn main() {
     harness::main(cases![
@@ -21,34 +23,19 @@ fn main() {
     ]);
 }
 
-/// The round whose victim holds the baton.
-fn round() -> &'static AtomicU64 {
-    &shared().words[0]
-}
-
-fn is_over() -> &'static AtomicU64 {
-    &shared().words[1]
-}
-
-/// For each task of each survivor, the last round that it has run in.
-fn progress() -> &'static [AtomicU64] {
-    &shared().words[2..][..SURVIVORS * KINDS.len()]
-}
-
-fn wait_until(condition: impl Fn() -> bool) {
-    while !condition() {
-        std::thread::sleep(Duration::from_micros(500));
-    }
+/// For each task of a survivor, the last round that it has run in.
+fn progress(survivor: usize) -> [Word; KINDS.len()] {
+    std::array::from_fn(|task| Word(2 + survivor * KINDS.len() + task))
 }
 
 fn survivor(args: &[String]) {
-    let words = &progress()[args[0].parse::<usize>().unwrap() * KINDS.len()..];
-    in_strict_order().build().unwrap().run(async {
-        let work = |(kind, word): (_, &'static AtomicU64)| {
+    let words = progress(args[0].parse().unwrap());
+    in_order(async {
+        let work = |(kind, word): (_, Word)| {
             start(kind, at(3000), async move {
-                while is_over().load(SeqCst) == 0 {
-                    word.store(round().load(SeqCst), SeqCst);
-                    vsched::time::sleep(Duration::from_millis(1)).await;
+                while !IS_OVER.is_set() {
+                    word.set(ROUND.get());
+                    vsched::time::sleep(MS).await;
                     yield_now().await;
                 }
             })
@@ -71,7 +58,7 @@ fn victim(args: &[String]) {
         }
     });
     let holder = start(KINDS[number as usize % 3], at(5), async move {
-        round().store(number, SeqCst);
+        ROUND.set(number);
         match end.as_str() {
             "exit" => std::process::exit(0),
             "exec" => panic!("{}", Command::new("sleep").arg("1000").exec()),
@@ -87,14 +74,18 @@ fn outlive(rounds: u64, end: &str, finish: impl Fn(Peer)) {
     let survivors = Vec::from_iter((0..SURVIVORS).map(|number| Peer::start("survivor", [number])));
     for number in 1..=rounds {
         let victim = Peer::start("victim", [&number.to_string(), end]);
-        wait_until(|| round().load(SeqCst) == number);
+        until(|| ROUND.get() == number);
         if end == "kill" {
             victim.signal(Signal::KILL);
         }
-        wait_until(|| progress().iter().all(|word| word.load(SeqCst) == number));
+        until(|| {
+            (0..SURVIVORS)
+                .flat_map(progress)
+                .all(|word| word.get() == number)
+        });
         finish(victim);
     }
-    is_over().store(1, SeqCst);
+    IS_OVER.set(1);
     survivors.into_iter().for_each(Peer::join);
 }
 

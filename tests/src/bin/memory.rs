@@ -8,7 +8,7 @@ use vsched::task::Kind;
 use vsched::{Builder, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, cpus};
-use vsched_tests::kinds::{in_strict_order, start};
+use vsched_tests::kinds::{in_order, start};
 
 fn main() {
     harness::main(cases![
@@ -46,7 +46,7 @@ fn page_tables() -> usize {
 
 /// What each of `count` tasks from `spawn` adds to `used`, once they all wait.
 fn cost_of(count: usize, used: fn() -> usize, spawn: impl Fn() + Send) -> usize {
-    in_strict_order().build().unwrap().run(async move {
+    in_order(async move {
         spawn();
         vsched::yield_now().await;
         let before = used();

@@ -2,6 +2,7 @@
 
 //! Spawning and waking across CPUs, and from threads outside the runtime.
 
+use rustix::thread::sched_getcpu;
 use std::sync::atomic::Ordering::SeqCst;
 use vsched::{Builder, Runtime};
 use vsched_tests::cases;
@@ -17,16 +18,12 @@ fn main() {
     ]);
 }
 
-fn linux_cpu() -> usize {
-    rustix::thread::sched_getcpu()
-}
-
 fn tasks_run_where_they_are_pinned() {
     vsched::run(async {
         let pinned = |(kind, cpu)| {
             start(kind, Builder::new().cpu(cpu), async move {
                 for _ in 0..50 {
-                    assert_eq!((linux_cpu(), vsched::task::current().cpu()), (cpu, cpu));
+                    assert_eq!((sched_getcpu(), vsched::task::current().cpu()), (cpu, cpu));
                     yield_now().await;
                 }
             })
@@ -55,7 +52,7 @@ fn every_cpu_runs_at_once() {
                 start(kind, Builder::new(), async move {
                     arrived.fetch_add(1, SeqCst);
                     while arrived.load(SeqCst) < count as u64 {}
-                    linux_cpu()
+                    sched_getcpu()
                 })
             };
             let mut seen = Vec::new();
@@ -75,10 +72,10 @@ fn any_kind_joins_any_across_cpus() {
         let parent = async move {
             for round in 0..20 {
                 let child = start(inner, Builder::new().cpu(last), async move {
-                    (round, linux_cpu())
+                    (round, sched_getcpu())
                 });
                 assert_eq!(join(child).await.unwrap(), (round, last));
-                assert_eq!(linux_cpu(), 0);
+                assert_eq!(sched_getcpu(), 0);
             }
         };
         runtime.run(async { start(outer, Builder::new().cpu(0), parent).await.unwrap() });

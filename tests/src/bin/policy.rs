@@ -16,7 +16,7 @@ use vsched::{ErrorKind, Policy, Priority, Runtime, RuntimeBuilder};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, shared};
 use vsched_tests::scene::*;
-use vsched_tests::system::{CountingAllocator, check, faults};
+use vsched_tests::system::{CountingAllocator, become_fifo, check, faults};
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
@@ -363,14 +363,6 @@ fn loan_outranks_a_spinner() {
         SPINNERS[..2].iter().for_each(|spinner| spinner.stop());
         [holder, middle].map(|task| task.join().unwrap());
     }
-}
-
-fn become_fifo(priority: i32) {
-    let parameters = libc::sched_param {
-        sched_priority: priority,
-    };
-    // SAFETY: The parameters are valid.
-    check(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &parameters) });
 }
 
 fn outside_starvation_is_counted() {

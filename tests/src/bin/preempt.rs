@@ -73,16 +73,10 @@ fn timer_preempts_every_kind() {
     }
 }
 
-fn spinner(args: &[String]) {
-    let runtime = one_cpu();
-    let task = VICTIM.start(kind_named(&args[0]), on(&runtime, LOW));
-    task.join().unwrap();
-}
-
 fn timer_preempts_another_member() {
     let runtime = one_cpu();
     for kind in KINDS {
-        let peer = Peer::start("spinner", [kind]);
+        let peer = VICTIM.start_peer(kind, LOW, 0);
         VICTIM.await_lap();
         assert_timer_preempts_victim(&runtime);
         peer.join();

@@ -168,16 +168,10 @@ fn wake_takes_an_idle_cpu() {
     }
 }
 
-/// Its arguments are a CPU, which is also its spinner's index, and a priority.
-fn spinner(args: &[String]) {
-    let cpu = args[0].parse().unwrap();
-    let runtime = strict().cpus([cpu]).build().unwrap();
-    join_all([Spinner(cpu).start(Kind::Coroutine, on(&runtime, args[1].parse().unwrap()))]);
-}
-
 fn wake_takes_the_least_urgent_cpu() {
     let runtime = strict().cpus(0..4).build().unwrap();
-    let peers = [[1, LOW - 1], [2, LOW], [3, HIGH]].map(|args| Peer::start("spinner", args));
+    let peers = [(1, LOW - 1), (2, LOW), (3, HIGH)]
+        .map(|(cpu, priority)| Spinner(cpu).start_peer(Kind::Coroutine, priority, cpu));
     let spinners = [1, 2, 3].map(Spinner);
     for kind in MOVABLE {
         for priority in [HIGH, MIDDLE + 1] {

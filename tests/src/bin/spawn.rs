@@ -10,7 +10,7 @@ use vsched::task::{self, Kind};
 use vsched::{Builder, Priority};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, shared};
-use vsched_tests::kinds::{KINDS, at, in_strict_order, join, pairings, start, yield_now};
+use vsched_tests::kinds::{KINDS, at, in_order, in_strict_order, join, pairings, start, yield_now};
 
 fn main() {
     harness::main(cases![
@@ -167,7 +167,7 @@ fn abort_drops_what_a_task_holds() {
 }
 
 fn a_detached_task_runs_and_is_freed() {
-    in_strict_order().build().unwrap().run(async {
+    in_order(async {
         for kind in KINDS {
             let result = Arc::new(());
             let copy = result.clone();
@@ -187,7 +187,7 @@ fn an_unwanted_result_may_wait_as_it_drops() {
             shared().log.push(1);
         }
     }
-    in_strict_order().build().unwrap().run(async {
+    in_order(async {
         for kind in KINDS.repeat(3) {
             drop(start(kind, Builder::new(), async { Slow }));
         }
@@ -208,7 +208,7 @@ fn an_unwinding_task_may_abort_and_join() {
                 .push(child.join().unwrap_err().is_cancelled().into());
         }
     }
-    in_strict_order().build().unwrap().run(async {
+    in_order(async {
         for (outer, inner) in pairings() {
             let parent = start(outer, Builder::new(), async move {
                 let _reaper = Reaper(Some(start(inner, Builder::new(), pending())));

@@ -13,11 +13,9 @@ use vsched::task::{self, Kind};
 use vsched::{JoinHandle, Priority, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness;
-use vsched_tests::kinds::{KINDS, at, in_strict_order, pairings, start};
-use vsched_tests::parties::{
-    Probe, blocks, launch, leak, note, notes, parties, party_pairs, until,
-};
-use vsched_tests::scene::spin_until;
+use vsched_tests::kinds::{KINDS, at, in_order, pairings, start};
+use vsched_tests::parties::{Probe, blocks, launch, leak, parties, party_pairs, until};
+use vsched_tests::scene::{log, logged, spin_until};
 
 fn main() {
     harness::main(cases![
@@ -44,10 +42,6 @@ fn main() {
         unread_messages_go_with_the_receiver,
         bad_sizes_are_refused,
     ]);
-}
-
-fn in_order(main: impl Future<Output = ()> + Send) {
-    in_strict_order().build().unwrap().run(main);
 }
 
 fn on_all_cpus(main: impl Future<Output = ()> + Send) {
@@ -204,12 +198,12 @@ fn the_most_urgent_waiter_is_served_first() {
         let semaphore = leak(Semaphore::new(0));
         queue(|label| async move {
             let _permit = semaphore.acquire().await.unwrap();
-            note(label);
+            log(label);
         })
         .await;
         semaphore.add_permits(1);
         drop(semaphore.acquire().await);
-        assert_eq!(notes(), "a b c d");
+        assert_eq!(logged(), "a b c d");
 
         let (sender, mut receiver) = mpsc::channel(1);
         let sender = leak(sender);

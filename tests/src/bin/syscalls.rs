@@ -8,7 +8,7 @@ use vsched::Builder;
 use vsched::task::Kind;
 use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, shared};
-use vsched_tests::kinds::{in_strict_order, join, start, yield_now};
+use vsched_tests::kinds::{in_order, join, start, yield_now};
 
 const WARM_UP: u64 = 100;
 
@@ -83,7 +83,7 @@ async fn follow() -> u64 {
 
 fn calls_of_turns(turns: u64, followers: &[Kind]) -> Vec<i64> {
     calls_during(|| {
-        in_strict_order().build().unwrap().run(async {
+        in_order(async {
             let followers = Vec::from_iter(
                 followers
                     .iter()
@@ -116,7 +116,7 @@ fn none_to_spawn_wake_and_join() {
         parent.await.unwrap();
     }
     let calls = calls_during(|| {
-        in_strict_order().build().unwrap().run(async {
+        in_order(async {
             for round in 0..WARM_UP + 5000 {
                 if round == WARM_UP {
                     mark();
@@ -140,7 +140,7 @@ fn one_to_switch_to_a_thread() {
 fn one_to_switch_to_another_member() {
     let calls = calls_during(|| {
         let peer = Peer::start("partner", [""; 0]);
-        in_strict_order().build().unwrap().run(async {
+        in_order(async {
             while shared().words[1].load(SeqCst) == 0 {
                 vsched::time::sleep(vsched::time::Duration::from_millis(1)).await;
             }
@@ -153,7 +153,7 @@ fn one_to_switch_to_another_member() {
 
 fn partner(_: &[String]) {
     let main = rustix::thread::gettid().as_raw_nonzero();
-    let turns = in_strict_order().build().unwrap().run(async {
+    let turns = in_order(async {
         // The thread that waits for this task makes its last call once it gets the CPU.
         let is_asleep = || {
             fs::read_to_string(format!("/proc/self/task/{main}/wchan"))

@@ -15,7 +15,7 @@ use vsched::irq::Irq;
 use vsched::{Priority, task};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, shared};
-use vsched_tests::kinds::{at, in_strict_order};
+use vsched_tests::kinds::{at, in_order};
 use vsched_uart::registers::*;
 use vsched_uart::{Config, Uart};
 
@@ -29,10 +29,6 @@ fn main() {
         the_hosts_bytes_come_back_through_two_processes.timeout(900);
         peers: server, busy
     ]);
-}
-
-fn in_order(test: impl Future<Output = ()> + Send) {
-    in_strict_order().build().unwrap().run(test);
 }
 
 /// Returns once all that is more urgent waits.

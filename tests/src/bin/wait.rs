@@ -13,10 +13,9 @@ use vsched::task::Kind;
 use vsched::{JoinHandle, Priority, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness;
-use vsched_tests::kinds::{KINDS, at, in_strict_order, start};
-use vsched_tests::parties::{
-    Probe, blocks, launch, leak, note, notes, parties, party_pairs, until,
-};
+use vsched_tests::kinds::{KINDS, at, in_order, start};
+use vsched_tests::parties::{Probe, blocks, launch, leak, parties, party_pairs, until};
+use vsched_tests::scene::{log, logged};
 
 fn main() {
     harness::main(cases![
@@ -58,7 +57,7 @@ async fn enqueue(
             true => queue.blocking_wait(),
             false => queue.wait().await,
         }
-        note(label);
+        log(label);
     });
     until(|| queue.len() > before).await;
     task
@@ -82,19 +81,15 @@ async fn enqueue_six(queue: &'static WaitQueue) -> Vec<JoinHandle<()>> {
 }
 
 async fn until_logged(count: usize) {
-    until(|| notes().split_whitespace().count() >= count).await;
+    until(|| logged().split_whitespace().count() >= count).await;
 }
 
 async fn notify_one_by_one(queue: &WaitQueue) {
-    let mut count = notes().split_whitespace().count();
+    let mut count = logged().split_whitespace().count();
     while queue.notify_one() {
         count += 1;
         until_logged(count).await;
     }
-}
-
-fn in_order(main: impl Future<Output = ()> + Send) {
-    in_strict_order().build().unwrap().run(main);
 }
 
 /// One lost wake-up would stop both sides.
@@ -145,7 +140,7 @@ fn most_urgent_first_then_earliest() {
         assert!(!queue.notify_one());
         enqueue_six(queue).await;
         notify_one_by_one(queue).await;
-        assert_eq!(notes(), "a b c d e f");
+        assert_eq!(logged(), "a b c d e f");
     });
 }
 
@@ -156,9 +151,9 @@ fn a_change_of_priority_moves_a_waiter() {
         // Each keeps its seniority: `e` came before `b`, and `a` before `f`.
         tasks[0].task().set_priority(Priority::new(20));
         tasks[2].task().set_priority(Priority::new(30));
-        assert_eq!((queue.len(), notes().as_str()), (6, ""));
+        assert_eq!((queue.len(), logged().as_str()), (6, ""));
         notify_one_by_one(queue).await;
-        assert_eq!(notes(), "e b c d a f");
+        assert_eq!(logged(), "e b c d a f");
     });
 }
 
@@ -168,7 +163,7 @@ fn notify_all_spares_latecomers() {
         start(Kind::Coroutine, at(1), async {
             loop {
                 queue.wait().await;
-                note("again");
+                log("again");
             }
         });
         until(|| queue.len() == 1).await;
@@ -177,7 +172,7 @@ fn notify_all_spares_latecomers() {
         }
         assert_eq!(queue.notify_all(), 4);
         until_logged(4).await;
-        assert_eq!((notes().as_str(), queue.len()), ("again a b c", 1));
+        assert_eq!((logged().as_str(), queue.len()), ("again a b c", 1));
     });
 }
 
@@ -193,7 +188,7 @@ fn notify_task_picks_its_waiter() {
             assert!(!queue.notify_task(&handle));
             assert_eq!(queue.len(), tasks.len());
         }
-        assert_eq!(notes(), "d f c a b e");
+        assert_eq!(logged(), "d f c a b e");
     });
 }
 
@@ -203,12 +198,12 @@ fn requeue_moves_without_waking() {
         enqueue_six(from).await;
         enqueue(to, Kind::Coroutine, 20, "old").await;
         assert_eq!((from.requeue(3, to), to.requeue(3, to)), (3, 0));
-        assert_eq!((from.len(), to.len(), notes().as_str()), (3, 4, ""));
+        assert_eq!((from.len(), to.len(), logged().as_str()), (3, 4, ""));
         notify_one_by_one(to).await;
-        assert_eq!(notes(), "a old b c");
+        assert_eq!(logged(), "a old b c");
         assert_eq!(from.requeue(usize::MAX, to), 3);
         notify_one_by_one(to).await;
-        assert_eq!(notes(), "a old b c d e f");
+        assert_eq!(logged(), "a old b c d e f");
     });
 }
 
@@ -250,7 +245,7 @@ fn an_aborted_waiter_leaves() {
             assert!(task.await.unwrap_err().is_cancelled());
             assert!(queue.is_empty());
         }
-        assert_eq!(notes(), "");
+        assert_eq!(logged(), "");
     });
 }
 
@@ -396,13 +391,13 @@ fn a_waker_may_use_the_queue() {
 
     impl Wake for Nosy {
         fn wake(self: Arc<Self>) {
-            note("wake");
+            log("wake");
         }
     }
 
     impl Drop for Nosy {
         fn drop(&mut self) {
-            note(&QUEUE.len().to_string());
+            log(&QUEUE.len().to_string());
         }
     }
 
@@ -414,7 +409,7 @@ fn a_waker_may_use_the_queue() {
     poll();
     poll();
     QUEUE.notify_one();
-    assert_eq!(notes(), "1 wake 0");
+    assert_eq!(logged(), "1 wake 0");
 }
 
 fn a_poll_set_wakes_each_waker_once() {

@@ -11,7 +11,7 @@ use vsched::task::{self, Kind};
 use vsched::{Builder, JoinHandle, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness;
-use vsched_tests::kinds::{KINDS, at, in_strict_order, pairings, start};
+use vsched_tests::kinds::{KINDS, at, in_order, pairings, start};
 use vsched_tests::parties::{launch, leak, parties, party_pairs, until};
 
 const TRIPS: u32 = 100;
@@ -158,7 +158,7 @@ fn by_value_and_by_reference_from_every_party() {
 }
 
 fn wakes_before_a_poll_merge() {
-    in_strict_order().build().unwrap().run(async {
+    in_order(async {
         for kind in KINDS {
             let sleeper = Sleeper::start(kind, at(3000), 3).await;
             // This runs only once the sleeper has nothing left to do.

@@ -8,7 +8,7 @@ use std::task::Poll;
 use vsched::Builder;
 use vsched_tests::cases;
 use vsched_tests::harness::{self, shared};
-use vsched_tests::kinds::{KINDS, at, in_strict_order, pairings, start, yield_now};
+use vsched_tests::kinds::{KINDS, at, in_order, pairings, start, yield_now};
 
 fn main() {
     harness::main(cases![
@@ -29,7 +29,7 @@ async fn steps(mark: u64) {
 
 /// The log of two tasks with these priorities, for each pairing.
 fn race(priorities: [u16; 2]) -> Vec<u64> {
-    in_strict_order().build().unwrap().run(async {
+    in_order(async {
         vsched::task::current().set_priority(vsched::Priority::MOST_URGENT);
         for (first, second) in pairings() {
             for task in [
@@ -65,7 +65,7 @@ fn waking_oneself_is_a_yield() {
             }
         })
     };
-    in_strict_order().build().unwrap().run(async {
+    in_order(async {
         for (first, second) in pairings() {
             for task in [
                 start(first, Builder::new(), turns(1)),
@@ -79,7 +79,7 @@ fn waking_oneself_is_a_yield() {
 }
 
 fn an_inner_wait_loses_no_outer_wake() {
-    in_strict_order().build().unwrap().run(async {
+    in_order(async {
         for kind in KINDS {
             let task = start(kind, Builder::new(), async {
                 let mut outer = pin!(vsched::spawn(async { 5 }));
