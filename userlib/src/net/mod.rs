@@ -67,6 +67,30 @@ macro_rules! socket {
             }
         }
     };
+    (listener $socket:ident, $std:ty, $address:ty, $stream:ident) => {
+        socket!(plain $socket, $std, $address);
+
+        impl $socket {
+            /// Waits for a connection.
+            pub async fn accept(&self) -> io::Result<($stream, $address)> {
+                poll_fn(|context| self.poll_accept(context)).await
+            }
+
+            /// The polling form of [`Self::accept`].
+            pub fn poll_accept(
+                &self,
+                context: &mut Context<'_>,
+            ) -> Poll<io::Result<($stream, $address)>> {
+                let accepted = self.io.poll_io(context, Interest::READABLE, <$std>::accept);
+                let (stream, peer) = ready!(accepted)?;
+                Poll::Ready(Ok(($stream::from_std(stream)?, peer)))
+            }
+
+            blocking_forms! {
+                blocking_accept = accept(&self) -> ($stream, $address);
+            }
+        }
+    };
 }
 
 #[macro_use]

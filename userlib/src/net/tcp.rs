@@ -20,7 +20,7 @@ pub struct TcpListener {
     io: Async<net::TcpListener>,
 }
 
-socket!(plain TcpListener, net::TcpListener, SocketAddr);
+socket!(listener TcpListener, net::TcpListener, SocketAddr, TcpStream);
 
 impl TcpListener {
     /// Listens on the first of `addresses` that it can bind, with the longest backlog allowed.
@@ -30,27 +30,8 @@ impl TcpListener {
         Self::from_std(listener)
     }
 
-    /// Waits for a connection.
-    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        poll_fn(|context| self.poll_accept(context)).await
-    }
-
-    /// The polling form of [`Self::accept`].
-    pub fn poll_accept(
-        &self,
-        context: &mut Context<'_>,
-    ) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
-        let (stream, peer) = ready!(self.io.poll_io(
-            context,
-            Interest::READABLE,
-            net::TcpListener::accept
-        ))?;
-        Poll::Ready(Ok((TcpStream::from_std(stream)?, peer)))
-    }
-
     blocking_forms! {
         blocking_bind = bind(addresses: impl ToSocketAddrs) -> Self;
-        blocking_accept = accept(&self) -> (TcpStream, SocketAddr);
     }
 }
 

@@ -19,34 +19,12 @@ pub struct UnixListener {
     io: Async<net::UnixListener>,
 }
 
-socket!(plain UnixListener, net::UnixListener, SocketAddr);
+socket!(listener UnixListener, net::UnixListener, SocketAddr, UnixStream);
 
 impl UnixListener {
     /// Listens at `path`, which must not exist.
     pub fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
         Self::from_std(net::UnixListener::bind(path)?)
-    }
-
-    /// Waits for a connection.
-    pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        poll_fn(|context| self.poll_accept(context)).await
-    }
-
-    /// The polling form of [`Self::accept`].
-    pub fn poll_accept(
-        &self,
-        context: &mut Context<'_>,
-    ) -> Poll<io::Result<(UnixStream, SocketAddr)>> {
-        let (stream, peer) = ready!(self.io.poll_io(
-            context,
-            Interest::READABLE,
-            net::UnixListener::accept
-        ))?;
-        Poll::Ready(Ok((UnixStream::from_std(stream)?, peer)))
-    }
-
-    blocking_forms! {
-        blocking_accept = accept(&self) -> (UnixStream, SocketAddr);
     }
 }
 
