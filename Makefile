@@ -4,7 +4,7 @@
 define HELP
 make run                    boot Linux in QEMU, load vsched.ko and run the demo
 make run APP=DIR [ARGS=..]  the same for your own crate; BIN= picks one of its programs
-make shell                  the same guest, interactive
+make shell [APP=DIR]        the same guest with a shell, and vschedctl
 make test                   everything: lint, host tests, the demo, kselftests
 make lint                   rustfmt, clippy, rustdoc and shellcheck
 make host-test              the unit, property and loom tests
@@ -44,13 +44,10 @@ help:
 run:
 	@scripts/run $(value ARGS)
 
-shell:
-	@scripts/guest
-
 # The kselftests come last, so that their count is the last line.
 test: lint host-test exports script-test bare-metal run kselftest
 
-lint bare-metal kselftest:
+shell lint bare-metal kselftest foreign:
 	@scripts/$@
 
 host-test:
@@ -64,9 +61,6 @@ compat:
 
 torture: $(if $(TESTS),,foreign)
 	@DEBUG_KERNEL=1 VSCHED_TORTURE=1 scripts/kselftest
-
-foreign:
-	@scripts/foreign
 
 exports:
 	@scripts/check-exports
