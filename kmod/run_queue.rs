@@ -14,6 +14,7 @@ use kernel::time::hrtimer::HrTimerRestart;
 use kernel::types::Opaque;
 use kernel::{bindings, container_of, prelude::*, static_lock_class};
 use vsched_vdso::arbiter::{Arbiter, Host, Seat};
+use vsched_vdso::node::Ptr;
 
 /// The least time from setting the alarm to its ringing, which caps its rate.
 const MIN_ALARM_GAP_NS: u64 = 2_000;
@@ -54,8 +55,10 @@ struct Platform {
     linger: Linger,
     is_shut: bool,
     is_call_pending: bool,
-    /// The alarm rang on another CPU, where hotplug had moved it.
+    /// The alarm rang on a CPU that is not to decide.
     has_missed_alarm: bool,
+    /// The CPU that is to make the decisions of this hold of the lock, unless that is this one.
+    elsewhere: Option<u32>,
     /// The last time read under this hold of the lock, or 0.
     now: u64,
 }
@@ -120,6 +123,10 @@ impl RunQueue {
         let mut state = self.state.lock();
         let State { arbiter, platform } = &mut *state;
         platform.now = 0;
+        platform.elsewhere = match Thread::current().cpu() == self.cpu {
+            true => None,
+            false => self.decider(arbiter),
+        };
         work(
             arbiter,
             &mut Linux {
@@ -127,6 +134,21 @@ impl RunQueue {
                 platform,
             },
         )
+    }
+
+    /// The CPU that should decide for `arbiter`, unless this one will do.
+    ///
+    /// A member can name any CPU, so ours is interrupted only if Linux would let one of our carriers
+    /// run on it. Otherwise the decisions, and with them the tick, follow the holder.
+    #[inline(never)]
+    fn decider(&self, arbiter: &Arbiter) -> Option<u32> {
+        // SAFETY: The caller holds the lock, under which a thread gives up its seat before it ends.
+        let thread = |seat: Ptr<Seat>| unsafe { Thread::from_id(seat.thread()) };
+        let cpu = match arbiter.regulars().any(|it| thread(it).may_run_on(self.cpu)) {
+            true => self.cpu,
+            false => thread(arbiter.holder()?).cpu(),
+        };
+        (cpu != Thread::current().cpu()).then_some(cpu)
     }
 
     #[cold]
@@ -163,6 +185,8 @@ impl RunQueue {
             unsafe { threads::find(Thread::from_id(thread)) }.inspect(|it| it.ring_post());
         }
         let nudge = self.run(|arbiter, linux| {
+            // Even on our own CPU, which a cpuset may have lost since the alarm was set.
+            linux.platform.elsewhere = self.decider(arbiter);
             linux.platform.has_missed_alarm = linux.delegate();
             (!linux.platform.has_missed_alarm).then(|| arbiter.alarm(linux))?
         });
@@ -228,9 +252,9 @@ impl Linux<'_> {
     }
 
     #[cold]
-    fn call(&mut self) -> bool {
+    fn call(&mut self, cpu: u32) -> bool {
         if !self.platform.is_call_pending && !self.platform.is_shut {
-            let (cpu, call) = (self.queue.cpu as i32, self.queue.call.get());
+            let (cpu, call) = (cpu as i32, self.queue.call.get());
             // SAFETY: By the invariant. It fails if the CPU is offline.
             let error = unsafe { bindings::smp_call_function_single_async(cpu, call) };
             self.platform.is_call_pending = error == 0;
@@ -260,7 +284,7 @@ impl Host for Linux<'_> {
 
     #[inline]
     fn delegate(&mut self) -> bool {
-        Thread::current().cpu() != self.queue.cpu && self.call()
+        self.platform.elsewhere.is_some_and(|cpu| self.call(cpu))
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 
 #include "source.h"
 #include "system.h"
@@ -366,6 +367,81 @@ TEST(no_kernel_address_reaches_a_member)
 	/* The image's last page is padded. */
 	for (__u64 at = m.at.image + m.at.image_size; at < m.at.queues; at++)
 		ASSERT_EQ(0, *(char *)at);
+}
+
+#define CPUSET		CGROUPS "/vsched-isolation"
+#define TRACING		"/sys/kernel/tracing/instances/vsched-isolation"
+
+/* Traces the functions that timers and other CPUs' calls run. */
+FIXTURE(cpuset) {};
+
+FIXTURE_SETUP(cpuset)
+{
+	close(open_device());
+	MUST(mkdir(TRACING, 0755) == 0);
+	write_file(TRACING "/events/csd/csd_function_entry/enable", "1");
+	write_file(TRACING "/events/timer/hrtimer_expire_entry/enable", "1");
+	write_file(CGROUPS "/cgroup.subtree_control", "+cpuset");
+	MUST(mkdir(CPUSET, 0755) == 0);
+	write_file(CPUSET "/cgroup.procs", "0");
+}
+
+FIXTURE_TEARDOWN_PARENT(cpuset)
+{
+	EXPECT_EQ(0, rmdir(TRACING));
+	EXPECT_TRUE(EVENTUALLY(rmdir(CPUSET) == 0));
+}
+
+/* Whether the module has interrupted @cpu since the last call. */
+static bool was_interrupted(int cpu)
+{
+	bool is_found = false;
+	char text[512];
+	FILE *trace;
+
+	sprintf(text, TRACING "/per_cpu/cpu%d/trace", cpu);
+	trace = fopen(text, "r");
+	MUST(trace);
+	while (fgets(text, sizeof(text), trace))
+		is_found |= !!strstr(text, "RunQueue");
+	fclose(trace);
+	close(open(TRACING "/trace", O_WRONLY | O_TRUNC));
+	return is_found;
+}
+
+/* Keeps the baton of @cpu for some ticks, and kicks that CPU after each. */
+static void pester(struct member *m, int cpu)
+{
+	const struct vsched_queue *queue = (struct vsched_queue *)m->at.queues + cpu;
+
+	for (int i = 0; i < 5; i++) {
+		__u64 ticks = LOAD(queue->ticks);
+
+		MUST(call(m->fd, VSCHED_IOC_KICK, cpu | 1 << VSCHED_KICK_CARRIER_SHIFT) == 0);
+		while (LOAD(queue->ticks) == ticks)
+			;
+	}
+}
+
+TEST_F_TIMEOUT(cpuset, confines_a_members_interrupts, LONG_TIMEOUT)
+{
+	struct member m = join("isolation");
+	int last = get_nprocs() - 1;
+
+	/* A carrier that has never handed off stays in the run queue that it named. */
+	pin(last);
+	ASSERT_EQ(1, call(m.fd, VSCHED_IOC_ENROL, last));
+	((struct vsched_carrier *)m.at.carriers)[1].key = 0;
+	pester(&m, last);
+	EXPECT_TRUE(was_interrupted(last));
+
+	/* The alarm that is already set may ring there. */
+	write_file(CPUSET "/cpuset.cpus", "0");
+	pester(&m, last);
+	was_interrupted(last);
+	pester(&m, last);
+	leave(&m);
+	EXPECT_EQ(last == 0, was_interrupted(last));
 }
 
 #define RIVALS		2

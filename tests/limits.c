@@ -10,7 +10,6 @@
 #include "source.h"
 #include "system.h"
 
-#define CGROUPS	"/sys/fs/cgroup"
 #define CGROUP	CGROUPS "/vsched-limits"
 
 /* What a cgroup's counters may be off by. */

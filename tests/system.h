@@ -8,6 +8,8 @@
 
 #include "member.h"
 
+#define CGROUPS	"/sys/fs/cgroup"
+
 /* For cases that the harness's 30 seconds would not do for on a debug kernel. */
 #define LONG_TIMEOUT	7200
 

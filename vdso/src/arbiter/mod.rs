@@ -168,6 +168,13 @@ impl Arbiter {
         self.holder
     }
 
+    /// The carriers that are likeliest to run next: the holder, a stray, and each lane's first spare.
+    pub fn regulars(&self) -> impl Iterator<Item = Ptr<Seat>> + '_ {
+        let stray = self.strays.front().and_then(|it| it.value.get());
+        let spares = self.lanes.iter().filter_map(|it| it.value.get()?.spare());
+        self.holder.into_iter().chain(stray).chain(spares)
+    }
+
     /// A carrier that runs with a `post`, which the host should ring for it.
     pub fn poster(&self) -> Option<Ptr<Seat>> {
         let strays = self.strays.iter().take(strays::STRAYS_PER_CHASE);
