@@ -4,16 +4,18 @@
 
 use super::rig::{Cpu, Domain, FIFO, Member, Notes, kicks, pick};
 use crate::arbiter::Seat;
-use crate::key::Key;
+use crate::key::{Key, Target};
 use crate::lane::Task;
 use crate::lock::RawLock;
 use crate::node::Ptr;
+use crate::source;
 use crate::sync::{AtomicU32, Ordering::*, fence};
 use loom::cell::Cell;
 use loom::sync::{Condvar, Mutex};
 use loom::thread::spawn;
 use std::cell::RefCell;
 use std::rc::Rc;
+use vsched_uapi::*;
 
 type Futex = Rc<(Mutex<()>, Condvar)>;
 
@@ -230,5 +232,99 @@ fn a_new_priority_is_not_lost_to_a_pick() {
         );
         assert!(picked == Some(task));
         assert_eq!(Key::load(&world.seat.shared.key).priority(), 30);
+    });
+}
+
+/// Two sources of a member, whose indices fall in different groups of a lane's bits.
+const SOURCES: [u32; 2] = [1, 4097];
+
+/// The two halves of a source. The member's follows `vsched.h`.
+impl World {
+    fn source(&self) -> Ptr<vsched_source> {
+        // SAFETY: It consists of integers.
+        self.domain.arena.keep(unsafe { std::mem::zeroed() })
+    }
+
+    /// Returns whether the source has fired already.
+    fn arm(source: &vsched_source, priority: u32) -> bool {
+        let interest = 1 << VSCHED_INTEREST_ARMED_SHIFT | u64::from(Target::new(priority, 0).0);
+        source.interest.store(interest, Release);
+        fence(SeqCst);
+        source.ready.load(Relaxed) != 0
+    }
+
+    fn fire(&self, source: &vsched_source, index: u32) {
+        let lane = self.member.lane_seats[0];
+        let waiter = source::raise(source, index, 1, None, |_| Some(lane.shared));
+        if let Some(waiter) = waiter.filter(|it| !it.is_covered(&lane.shared)) {
+            let arbiter = &mut self.cpu.lock().unwrap().arbiter;
+            arbiter.post(lane, VSCHED_EVENT_SOURCE, waiter.target, index);
+        }
+    }
+
+    /// Takes the lane's events. Returns those of `SOURCES` that they are for.
+    fn take_sources(&self) -> Vec<u32> {
+        let lane = self.member.lane_seats[0].shared;
+        let has_fired = |&index: &u32| {
+            lane.source_groups[index as usize / 4096].swap(0, Acquire) != 0
+                && lane.sources[index as usize / 64].swap(0, Acquire) != 0
+        };
+        match lane.events.swap(0, Acquire) & VSCHED_EVENT_SOURCE {
+            0 => Vec::new(),
+            _ => SOURCES.into_iter().filter(has_fired).collect(),
+        }
+    }
+}
+
+#[test]
+fn a_source_that_fires_while_it_is_armed_is_seen_or_posted() {
+    model(None, || {
+        let world = World::new();
+        let source = world.source();
+        let fire = move |world: &World| world.fire(&source, SOURCES[0]);
+        let (_, has_seen) = world.race(fire, || World::arm(&source, 20));
+        assert!(has_seen || world.take_sources() == SOURCES[..1]);
+    });
+}
+
+#[test]
+fn a_source_whose_post_is_skipped_is_found_in_time() {
+    source_against_an_earlier_event::<30>();
+    source_against_an_earlier_event::<15>();
+}
+
+fn source_against_an_earlier_event<const PRIORITY: u32>() {
+    model(None, || {
+        let world = World::new();
+        let (first, second) = (world.source(), world.source());
+        World::arm(&first, 20);
+        World::arm(&second, PRIORITY);
+        world.fire(&first, SOURCES[0]);
+        let fire = move |world: &World| world.fire(&second, SOURCES[1]);
+        let (_, mut found) = world.race(fire, || world.take_sources());
+        if found != SOURCES {
+            let event = Key::load(&world.member.lane_seats[0].shared.event_key);
+            assert!(event.priority() <= PRIORITY);
+            found.extend(world.take_sources());
+        }
+        assert_eq!(found, SOURCES);
+    });
+}
+
+#[test]
+fn a_deadline_is_not_lost_to_a_reading_of_the_timers() {
+    model(None, || {
+        let world = World::new();
+        let lane = world.member.lane_seats[0].shared;
+        let set = move |deadline| {
+            lane.timers[0].deadline.store(deadline, Relaxed);
+            // The member only stores, but loom would let an earlier swap overwrite a store.
+            lane.timers_changed.swap(1, Release);
+        };
+        let kick = |world: &World| world.cpu.lock().unwrap().kick(&world.member);
+        set(2000);
+        world.race(kick, || set(1000));
+        kick(&world);
+        assert_eq!(world.cpu.lock().unwrap().host.alarm, Some(1000));
     });
 }
