@@ -274,6 +274,7 @@ impl Carrier {
             moves
         });
         if moves {
+            vsched_vdso::race::window();
             self.with_arbiter(|arbiter, linux| arbiter.admit(seat, linux));
         }
         moves

@@ -8,7 +8,7 @@ TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${VSCHED_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vsched}
 ARCH=${ARCH:-riscv64}
 BUILD=$TOP/build
-MODULE_BUILD=$BUILD/kmod-$ARCH${DEBUG_KERNEL:+-debug}
+MODULE_BUILD=$BUILD/kmod-$ARCH${DEBUG_KERNEL:+-debug}${DELAYS:+-delays}
 export TOP BUILD MODULE_BUILD ARCH VSCHED_CACHE=$CACHE
 
 # A hook for mmdebstrap, which passes the new root as $1.

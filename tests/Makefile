@@ -5,6 +5,7 @@
 #   RUST_TARGET    with CROSS_COMPILE, to build for another machine
 #   TESTS          the programs to build; by default, all
 #   DEBUG_KERNEL   if set, all includes those that need a debug kernel
+#   DELAYS         if set, the library delays in the windows of its lock-free protocols
 
 KERNEL_SOURCE ?= /lib/modules/$(shell uname -r)/source
 RUST_TARGET ?= $(shell rustc --print host-tuple)
@@ -39,4 +40,5 @@ $(OUTPUT)/vschedctl: cargo
 
 .PHONY: cargo
 cargo:
-	$(Q)cargo build --release --target $(RUST_TARGET) $(addprefix --bin ,$(rust_progs))
+	$(Q)cargo build --release --target $(RUST_TARGET) $(addprefix --bin ,$(rust_progs)) \
+		$(if $(DELAYS),--features vsched-vdso/delays)

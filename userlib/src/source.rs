@@ -153,6 +153,7 @@ impl Waiter {
     /// Tells the module that the source is this waiter's work, if it has any of the bits `wanted`.
     #[inline]
     fn arm(&self, shared: &vsched_source, wanted: u32) {
+        vsched_vdso::race::window();
         shared.ignored.store(!wanted, Relaxed);
         let place = u64::from(self.cpu) << VSCHED_INTEREST_CPU_SHIFT | u64::from(self.target.0);
         shared.interest.store(ARMED | place, Release);
@@ -452,6 +453,7 @@ pub(crate) fn drain(section: &Section, member: &Member, lane: &Lane) {
     // The usual case is that it has fired alone.
     let (group, summary) = (&shared.source_groups[word / 64], 1 << (word % 64));
     group.fetch_and(!summary, Acquire);
+    vsched_vdso::race::window();
     let fired = shared.sources[word].swap(0, Acquire);
     if fired & bit != 0 {
         harvest(section, member, best, priority);

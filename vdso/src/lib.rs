@@ -23,6 +23,7 @@ pub mod lane;
 pub mod lock;
 pub mod node;
 pub mod policy;
+pub mod race;
 pub mod ring;
 pub mod source;
 pub mod sync;

@@ -41,6 +41,7 @@ pub fn raise(
     lane: impl FnOnce(u32) -> Option<Ptr<vsched_lane>>,
 ) -> Option<Waiter> {
     shared.ready.fetch_or(ready, Release);
+    crate::race::window();
     // The member sees the bits, or we see its interest.
     fence(SeqCst);
     if ready & !shared.ignored.load(Relaxed) == 0 {
@@ -58,6 +59,7 @@ pub fn raise(
     let lane = lane(cpu)?;
     let word = (index % VSCHED_MAX_SOURCES / 64) as usize;
     lane.sources[word].fetch_or(1 << (index % 64), Release);
+    crate::race::window();
     lane.source_groups[word / 64].fetch_or(1 << (word % 64), Release);
     Some(Waiter { cpu, target })
 }

@@ -2,6 +2,7 @@
 
 //! Members that use every feature are killed, stopped and restarted at random, while CPUs come and
 //! go. A signal delays their threads at random instructions, sections and locks included.
+//! Built with `DELAYS=1`, they also spin at the racy points, where that signal then often finds them.
 
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;

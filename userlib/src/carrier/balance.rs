@@ -93,6 +93,7 @@ impl Carrier {
         loop {
             member.host.note_move(self.post.id);
             shared.attention.fetch_and(!VSCHED_ATTN_MOVED, Acquire);
+            vsched_vdso::race::window();
             self.set_lane(member.lane(shared.cpu.load(Relaxed)));
             // Once the member has left, its seat follows it no more.
             if self.settle() || shared.state.load(Relaxed) == VSCHED_CARRIER_FREE {

@@ -116,6 +116,7 @@ impl Member {
         };
         let has_moved = set_affinity(Some(post.thread), [lane.cpu]).is_ok();
         if has_moved {
+            vsched_vdso::race::window();
             post.cpu.store(lane.cpu, Relaxed);
             self.kick(lane, post.id);
         }

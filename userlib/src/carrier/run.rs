@@ -81,6 +81,7 @@ impl Carrier {
             return false;
         }
         let timeout_ms = if is_surplus { self.keep_alive_ms() } else { 0 };
+        vsched_vdso::race::window();
         self.post.mark_resting();
         let outcome = self.hand_off(timeout_ms);
         reserve.inspect(|count| _ = count.fetch_sub(1, Relaxed));

@@ -79,6 +79,7 @@ impl Cursor {
     /// Like [`Self::available`], and if that is 0, the peer's next step will ring the bell.
     #[inline]
     pub(super) fn available_or_ask(&mut self) -> Result<u64, Corrupt> {
+        vsched_vdso::race::window();
         self.sides().1.is_awaited.swap(1, Relaxed);
         // We see its count, or it sees that we wait.
         fence(SeqCst);
@@ -93,6 +94,7 @@ impl Cursor {
         let (mine, _) = self.sides();
         mine.count.store(self.count, Release);
         fence(SeqCst);
+        vsched_vdso::race::window();
         mine.is_awaited.load(Relaxed) != 0 && mine.is_awaited.swap(0, Relaxed) != 0
     }
 }

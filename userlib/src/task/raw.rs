@@ -237,6 +237,7 @@ impl RawTask {
     /// Its turn ends. Unless this returns false, it may be woken and freed at once.
     #[inline]
     pub(crate) fn try_sleep(self) -> bool {
+        vsched_vdso::race::window();
         self.header().state.try_sleep()
     }
 

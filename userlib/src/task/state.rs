@@ -86,6 +86,7 @@ impl State {
     pub(super) fn try_sleep(&self) -> bool {
         let is_asleep = self.0.fetch_and(!ACTIVE, Release) & NOTIFIED == 0;
         if !is_asleep {
+            vsched_vdso::race::window();
             self.0.fetch_or(ACTIVE, Relaxed);
         }
         is_asleep
@@ -169,6 +170,28 @@ mod loom_tests {
             }
             assert_ne!(shared.0.release(OWNED), handle.join().unwrap());
             shared.1.with_mut(|result| assert_eq!(*as_mut(result), 11));
+        });
+    }
+
+    #[test]
+    fn the_latest_joiner_is_woken_or_sees_the_end() {
+        loom::model(|| {
+            let shared = Arc::new((State::spawned(0), UnsafeCell::new(0)));
+            let (state, joiner) = &*shared;
+            let task = thread::spawn({
+                let shared = shared.clone();
+                move || {
+                    let has_joiner = shared.0.set(COMPLETE) & JOINER != 0;
+                    has_joiner.then(|| shared.1.with_mut(|waker| *as_mut(waker)))
+                }
+            });
+            let waits = [1, 2].into_iter().all(|waker| {
+                state.change_unless_complete(JOINER, 0) && {
+                    joiner.with_mut(|slot| *as_mut(slot) = waker);
+                    state.change_unless_complete(0, JOINER)
+                }
+            });
+            assert_eq!(task.join().unwrap() == Some(2), waits);
         });
     }
 

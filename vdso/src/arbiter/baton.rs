@@ -193,6 +193,7 @@ impl Arbiter {
             policy::charge(&seat.shared);
         }
         if let Some(lane) = seat.lane.get() {
+            crate::race::window();
             lane.shared.holder.store(0, Relaxed);
             // A waker sees that the baton has left its member, or we see its key.
             fence(SeqCst);

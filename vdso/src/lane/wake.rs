@@ -87,6 +87,7 @@ impl Lane {
 
     #[inline(never)]
     fn announce_from_outside<K: Kernel>(&self, key: Key) {
+        crate::race::window();
         // We see that the baton has left this member, or the arbiter sees the key.
         fence(SeqCst);
         let holder = self.shared.holder.load(Relaxed);
