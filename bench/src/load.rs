@@ -79,7 +79,7 @@ impl Load {
     }
 }
 
-/// A computation that takes 200 µs of the CPU, however often it is preempted.
+/// A computation that takes a set time of the CPU, however often it is preempted.
 #[derive(Clone, Copy)]
 pub struct Job {
     rounds: u64,
@@ -87,7 +87,7 @@ pub struct Job {
 
 impl Job {
     /// Sizes the job for this CPU, from the quickest of several trials.
-    pub fn calibrate() -> Self {
+    pub fn calibrate(micros: u64) -> Self {
         const ROUNDS: u64 = 2_000;
         let trial = |_| {
             let started = Instant::now();
@@ -96,7 +96,7 @@ impl Job {
         };
         let nanos = (0..5).map(trial).fold(u64::MAX, u64::min);
         Self {
-            rounds: ROUNDS * 200_000 / nanos,
+            rounds: ROUNDS * micros * 1_000 / nanos,
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::io::{Interest, unix::AsyncFd};
 use vsched::irq::Irq;
 
-use super::latency::{beside_busy_members, beside_plain_load};
+use super::latency::{JOB_US, beside_busy_members, beside_plain_load};
 use super::runtimes::{Drivers, on_tokio};
 use crate::Result;
 use crate::load::Job;
@@ -29,7 +29,7 @@ impl Handler {
     fn new() -> Result<Self> {
         Ok(Self {
             uart: Uart::open()?,
-            job: Job::calibrate(),
+            job: Job::calibrate(JOB_US),
             delays: Delays::new(),
             due: None,
         })

@@ -16,6 +16,7 @@ use crate::load::{Job, Load};
 use crate::measure::{Delays, Figures, now};
 
 pub const BUSY_PROCESSES: usize = 3;
+pub const JOB_US: u64 = 200;
 pub const PERIOD: Duration = Duration::from_millis(1);
 pub const URGENT: vsched::Priority = vsched::Priority::new(10);
 
@@ -28,7 +29,7 @@ struct ControlLoop {
 
 impl ControlLoop {
     fn start() -> Self {
-        let (job, delays) = (Job::calibrate(), Delays::new());
+        let (job, delays) = (Job::calibrate(JOB_US), Delays::new());
         Self {
             job,
             delays,

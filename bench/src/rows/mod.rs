@@ -8,12 +8,15 @@
 mod call;
 mod channel;
 mod echo;
+mod ends;
+mod files;
 mod irq;
 mod latency;
 mod operations;
 mod parallel;
 mod pipeline;
 mod runtimes;
+mod sizes;
 mod spawn;
 mod stream;
 mod thread_switch;
@@ -21,6 +24,8 @@ mod yielding;
 
 use crate::Result;
 use crate::measure::Figures;
+use latency::JOB_US;
+use runtimes::{Green, Thread};
 
 pub const VSCHED: &str = "vsched";
 
@@ -81,6 +86,13 @@ const fn beside(
         peers,
     }
 }
+
+/// A row between threads or processes that has no target.
+const fn plain(name: &'static str, vsched: Measure, peers: &'static [Contestant]) -> Row {
+    beside(name, None, Setting::Plain, vsched, peers)
+}
+
+const LIGHT_JOB_US: u64 = 5;
 
 const CALL_PEERS: &[Contestant] = &[
     ("pipe", call::pipe),
@@ -230,17 +242,121 @@ pub static ROWS: &[Row] = &[
         target: Some(20.0),
         setting: Setting::Plain,
         runs: 3,
-        vsched: Some(pipeline::vsched),
-        peers: &[("tokio", pipeline::tokio)],
+        vsched: Some(pipeline::vsched::<JOB_US>),
+        peers: &[("tokio", pipeline::tokio::<JOB_US>)],
     },
     Row {
         name: "pipeline-rt",
         target: Some(1.0),
         setting: Setting::Fifo,
         runs: 3,
-        vsched: Some(pipeline::vsched),
-        peers: &[("threads", pipeline::threads)],
+        vsched: Some(pipeline::vsched::<JOB_US>),
+        peers: &[("threads", pipeline::threads::<JOB_US>)],
     },
+    Row {
+        name: "pipeline-light",
+        target: None,
+        setting: Setting::Plain,
+        runs: 3,
+        vsched: Some(pipeline::vsched::<LIGHT_JOB_US>),
+        peers: &[("tokio", pipeline::tokio::<LIGHT_JOB_US>)],
+    },
+    Row {
+        name: "pipeline-light-rt",
+        target: None,
+        setting: Setting::Fifo,
+        runs: 3,
+        vsched: Some(pipeline::vsched::<LIGHT_JOB_US>),
+        peers: &[("threads", pipeline::threads::<LIGHT_JOB_US>)],
+    },
+    plain("call-8", sizes::vsched::<8>, &[("pipe", sizes::pipe::<8>)]),
+    plain(
+        "call-4k",
+        sizes::vsched::<4096>,
+        &[("pipe", sizes::pipe::<4096>)],
+    ),
+    plain(
+        "call-64k",
+        sizes::vsched::<65_536>,
+        &[("pipe", sizes::pipe::<65_536>)],
+    ),
+    plain(
+        "call-1m",
+        sizes::vsched::<1_048_576>,
+        &[("pipe", sizes::pipe::<1_048_576>)],
+    ),
+    plain(
+        "in-place-8",
+        sizes::vsched_in_place::<8>,
+        &[("futex", sizes::futex_in_place)],
+    ),
+    plain(
+        "in-place-1m",
+        sizes::vsched_in_place::<1_048_576>,
+        &[("futex", sizes::futex_in_place)],
+    ),
+    plain(
+        "call-thread",
+        ends::vsched_call::<Thread>,
+        &[("pipe", call::pipe)],
+    ),
+    plain(
+        "call-green",
+        ends::vsched_call::<Green>,
+        &[("pipe", call::pipe)],
+    ),
+    plain(
+        "call-clients",
+        ends::vsched_clients,
+        &[("pipe", call::pipe)],
+    ),
+    plain(
+        "stream-thread",
+        ends::vsched_stream_thread,
+        &[("pipe", stream::pipe)],
+    ),
+    plain("ping", ends::vsched_ping, &[("pipe", call::pipe)]),
+    plain(
+        "ping-thread",
+        ends::vsched_ping_thread,
+        &[("pipe", call::pipe)],
+    ),
+    plain("event", ends::vsched_event, &[("eventfd", ends::eventfd)]),
+    plain(
+        "event-thread",
+        ends::vsched_event_thread,
+        &[("eventfd", ends::eventfd)],
+    ),
+    plain(
+        "connect",
+        ends::vsched_connect,
+        &[("socket", ends::socket_connect)],
+    ),
+    plain(
+        "files-1",
+        files::vsched::<1>,
+        &[("tokio", files::tokio::<1>)],
+    ),
+    plain(
+        "files-10k",
+        files::vsched::<10_000>,
+        &[("tokio", files::tokio::<10_000>)],
+    ),
+    plain(
+        "files-green",
+        files::vsched_blocking::<Green>,
+        &[("threads", files::threads)],
+    ),
+    plain(
+        "files-thread",
+        files::vsched_blocking::<Thread>,
+        &[("threads", files::threads)],
+    ),
+    plain(
+        "watch",
+        files::vsched_watch,
+        &[("tokio", files::tokio_watch)],
+    ),
     beside(
         "scaling",
         Some(1.7),

@@ -3,6 +3,9 @@
 //! `pipeline` and `pipeline-rt`: three processes beside three busy ones. A sensor
 //! sends a sample every millisecond, a controller works on it for 200 µs, and a
 //! logger notes how long after it was due it arrived. No sample is skipped.
+//!
+//! The controller's work is part of that figure, and so bounds the ratio. In `pipeline-light` and
+//! `pipeline-light-rt` it is 5 µs, the size of a filter and a PID step.
 
 use std::future::pending;
 use std::io::{Read, Write};
@@ -86,13 +89,13 @@ impl Log {
 
 /// Forks the first two stages, and runs the logger here. Neither may end by
 /// itself, or its exit would delay the last sample.
-fn stages(
+fn stages<const JOB_US: u64>(
     load: fn() -> Result<Load>,
     sensor: impl FnOnce() -> Result,
     controller: impl FnOnce(Job) -> Result,
     logger: impl FnOnce(Log) -> Result<Figures>,
 ) -> Result<Figures> {
-    let job = Job::calibrate();
+    let job = Job::calibrate(JOB_US);
     let log = Log::new(load()?);
     let _sensor = Child::fork(sensor)?;
     // Killed first, so that it never sees the sensor go.
@@ -109,7 +112,7 @@ fn urgently<T: Send + 'static>(
     })
 }
 
-pub fn vsched() -> Result<Figures> {
+pub fn vsched<const JOB_US: u64>() -> Result<Figures> {
     let sensor = async {
         let mut output = Sender::<Message>::connect("samples").await?;
         let (clock, instant) = (now(), Instant::now());
@@ -135,7 +138,7 @@ pub fn vsched() -> Result<Figures> {
             }
         }
     };
-    stages(
+    stages::<JOB_US>(
         busy_members,
         || urgently(sensor),
         |job| urgently(controller(job)),
@@ -143,7 +146,7 @@ pub fn vsched() -> Result<Figures> {
     )
 }
 
-pub fn threads() -> Result<Figures> {
+pub fn threads<const JOB_US: u64>() -> Result<Figures> {
     let (mut from_sensor, mut to_controller) = process::pipe()?;
     let (mut from_controller, mut to_logger) = process::pipe()?;
     let mut message = Message::default();
@@ -160,7 +163,7 @@ pub fn threads() -> Result<Figures> {
         from_sensor.read_exact(message.as_mut_bytes())?;
         to_logger.write_all(control(job, message).as_bytes())?;
     };
-    stages(plain_load, sensor, controller, |mut log| {
+    stages::<JOB_US>(plain_load, sensor, controller, |mut log| {
         loop {
             from_controller.read_exact(message.as_mut_bytes())?;
             if let Some(figures) = log.record(message) {
@@ -197,7 +200,7 @@ async fn tokio_sensor(output: UnixStream) -> Result {
     pending().await
 }
 
-pub fn tokio() -> Result<Figures> {
+pub fn tokio<const JOB_US: u64>() -> Result<Figures> {
     let (from_sensor, to_controller) = UnixStream::pair()?;
     let (from_controller, to_logger) = UnixStream::pair()?;
     let mut message = Message::default();
@@ -217,7 +220,7 @@ pub fn tokio() -> Result<Figures> {
             }
         }
     };
-    stages(
+    stages::<JOB_US>(
         plain_load,
         || on_tokio(Drivers::Io, tokio_sensor(to_controller)),
         |job| on_tokio(Drivers::Io, controller(job)),

@@ -33,6 +33,31 @@ pub fn spawn_green<T: Send + 'static>(
     unsafe { vsched::green::spawn(task) }
 }
 
+/// A kind of task that waits by blocking.
+pub trait Blocks: 'static {
+    fn spawn<T: Send + 'static>(task: impl FnOnce() -> T + Send + 'static)
+    -> vsched::JoinHandle<T>;
+}
+
+pub enum Thread {}
+pub enum Green {}
+
+impl Blocks for Thread {
+    fn spawn<T: Send + 'static>(
+        task: impl FnOnce() -> T + Send + 'static,
+    ) -> vsched::JoinHandle<T> {
+        vsched::thread::spawn(task)
+    }
+}
+
+impl Blocks for Green {
+    fn spawn<T: Send + 'static>(
+        task: impl FnOnce() -> T + Send + 'static,
+    ) -> vsched::JoinHandle<T> {
+        spawn_green(task)
+    }
+}
+
 /// The drivers that tokio polls between tasks.
 pub enum Drivers {
     None,

@@ -16,8 +16,8 @@ use crate::message::Message;
 use crate::process::{self, Child};
 
 /// Messages in flight at most: what a pipe holds by default.
-const CAPACITY: u64 = 1_024;
-const MESSAGES: u64 = 100 * CAPACITY;
+pub const CAPACITY: u64 = 1_024;
+pub const MESSAGES: u64 = 100 * CAPACITY;
 
 /// Checks every message, then waits for the sender to end.
 fn receiver(sender: Child, mut receive: impl FnMut(u64) -> Result<Message>) -> Result<Figures> {
