@@ -2,8 +2,9 @@
 
 //! A thread that runs a member's tasks, and its hand-off.
 
+use super::linger::{Exit, Lingers};
 use super::member::Member;
-use super::run_queue::Linux;
+use super::run_queue::{Linux, RunQueue};
 use super::sys::{self, Process, Thread, errno};
 use super::threads;
 use core::ptr::NonNull;
@@ -11,6 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*, compiler_fence};
 use kernel::{bindings, prelude::*};
 use vsched_uapi::*;
 use vsched_vdso::arbiter::{Arbiter, Seat};
+use vsched_vdso::key::Key;
 use vsched_vdso::node::Ptr;
 
 /// A seat of a member. Threads come and go; this lives as long as the member.
@@ -28,7 +30,8 @@ pub(crate) struct Carrier {
     mm: AtomicUsize,
     /// Until it is first granted the baton or moved, it may be on any CPU: its starter pins it late.
     is_placed: AtomicBool,
-    // Only its thread uses the rest.
+    pub(crate) lingers: Lingers,
+    // Only its thread writes the rest.
     /// Whether it is a thread of the process that attached, and not just in that address space.
     is_of_attacher: AtomicBool,
     is_handing_off: AtomicBool,
@@ -52,6 +55,7 @@ impl Carrier {
             thread: AtomicUsize::new(0),
             mm: AtomicUsize::new(0),
             is_placed: AtomicBool::new(false),
+            lingers: Lingers::default(),
             is_of_attacher: AtomicBool::new(false),
             is_handing_off: AtomicBool::new(false),
             has_blocked: AtomicBool::new(false),
@@ -62,6 +66,15 @@ impl Carrier {
     pub(crate) fn seat(&self) -> Ptr<Seat> {
         // SAFETY: The seat is the first field. It is retired from its arbiter before it is freed.
         unsafe { Ptr::new(NonNull::from(self).cast()) }
+    }
+
+    /// # Safety
+    ///
+    /// `seat` must be one that a run queue has, all of which come from [`Self::seat`].
+    #[inline]
+    pub(crate) unsafe fn of(seat: &Seat) -> &Self {
+        // SAFETY: The seat is the first field.
+        unsafe { NonNull::from(seat).cast().as_ref() }
     }
 
     #[inline]
@@ -81,15 +94,12 @@ impl Carrier {
     }
 
     /// Runs `work` under the lock that guards the seat.
-    #[inline]
-    fn with_arbiter<R>(&self, mut work: impl FnMut(&mut Arbiter, &mut Linux<'_>) -> R) -> R {
+    #[inline(always)]
+    fn with_arbiter<R>(&self, work: impl FnOnce(&mut Arbiter, &mut Linux<'_>) -> R) -> R {
         loop {
             let queue = self.member().domain.run_queue(self.seat.cpu.load(Acquire));
-            let result = queue.and_then(|queue| {
-                queue.run(|arbiter, linux| linux.guards(&self.seat).then(|| work(arbiter, linux)))
-            });
-            if let Some(result) = result {
-                return result;
+            if let Some(locked) = queue.map(RunQueue::lock).filter(|it| it.guards(&self.seat)) {
+                return locked.run(work);
             }
         }
     }
@@ -165,34 +175,73 @@ impl Carrier {
     #[inline]
     fn wait_for_baton(&self, current: Thread, timeout_ms: u32) -> Result {
         let seat = self.seat();
-        let lingers = self.with_arbiter(|arbiter, linux| {
+        let exit = self.with_arbiter(|arbiter, linux| {
+            let cpu = seat.cpu.load(Relaxed);
             if seat.shared.post.load(Relaxed) != 0 {
-                self.member()
-                    .ring_here(&seat.shared.post, seat.cpu.load(Relaxed), arbiter);
+                self.member().ring_here(&seat.shared.post, cpu, arbiter);
             }
             if !arbiter.hand_off(seat, linux) {
-                return Err(errno::ENOTCONN());
+                return None;
             }
-            let taker = arbiter.holder().filter(|&holder| holder != seat);
-            let begin = |taker: Ptr<Seat>| (current.id(), taker.thread(), current.cpu());
-            Ok(taker
-                .map(begin)
-                .is_some_and(|(me, taker, cpu)| linux.linger().begin(me, taker, cpu)))
-        })?;
+            Some(match arbiter.holder() {
+                Some(taker) if taker != seat => {
+                    let threads = (current.id(), taker.thread());
+                    let priority = Key::load(&taker.shared.key).priority();
+                    linux.linger().begin(&self.lingers, threads, priority, cpu)
+                }
+                _ => Exit::Sleep,
+            })
+        });
+        let exit = exit.ok_or_else(errno::ENOTCONN)?;
         self.ring_post();
-        if lingers && !seat.is_released.load(Acquire) {
+        if exit == Exit::Yield && !self.is_released() {
             sys::yield_cpu();
         }
-        if seat.is_released.load(Acquire) {
+        if self.is_released() {
             return Ok(());
         }
-        if lingers {
-            self.with_arbiter(|_, linux| linux.linger().give_up(current.id()));
+        if exit != Exit::Sleep && self.linger_in_line(exit == Exit::YieldToHolder) {
+            return Ok(());
         }
-        sys::sleep_until(&seat.is_released, timeout_ms).or_else(|error| {
-            let has_withdrawn = self.with_arbiter(|arbiter, linux| arbiter.withdraw(seat, linux));
-            if has_withdrawn { Err(error) } else { Ok(()) }
-        })
+        sys::sleep_until(&seat.is_released, timeout_ms).or_else(|error| self.withdraw(error))
+    }
+
+    #[inline]
+    fn is_released(&self) -> bool {
+        self.seat.is_released.load(Acquire)
+    }
+
+    /// Yields to the holder for as long as that pays. Returns false if this carrier must sleep.
+    #[inline(never)]
+    fn linger_in_line(&self, mut is_first: bool) -> bool {
+        while let Some(holder) = self.with_arbiter(|arbiter, linux| {
+            let holder = arbiter.holder().filter(|holder| {
+                // SAFETY: The run queue has it.
+                let has_yet_to_run = unsafe { Self::of(holder) }.is_handing_off();
+                has_yet_to_run
+                    && self.seat.is_waiting()
+                    && (is_first || linux.linger().persists(&self.lingers))
+            });
+            if holder.is_none() {
+                linux.linger().give_up(&self.lingers);
+            }
+            holder.map(|holder| linux.thread(&holder).share())
+        }) {
+            sys::yield_to(&holder);
+            if self.is_released() {
+                return true;
+            }
+            is_first = false;
+        }
+        false
+    }
+
+    /// Fails with `error`, unless the baton has come meanwhile.
+    #[cold]
+    fn withdraw(&self, error: Error) -> Result {
+        let has_withdrawn =
+            self.with_arbiter(|arbiter, linux| arbiter.withdraw(self.seat(), linux));
+        if has_withdrawn { Err(error) } else { Ok(()) }
     }
 
     /// Rings the bell that it has left for the module, if there is one.
@@ -267,7 +316,7 @@ impl Carrier {
             if moves {
                 self.is_placed.store(true, Relaxed);
                 // Only this run queue knows that it lingers, and would need no waking.
-                linux.linger().give_up(seat.thread());
+                linux.linger().give_up(&self.lingers);
                 // INVARIANT: The member has a lane on `cpu`.
                 arbiter.emigrate(seat, cpu, lane, linux);
             }

@@ -107,6 +107,11 @@ bool vsched_yields_freely(void)
 	return rt_task(current) || single_task_running();
 }
 
+bool vsched_need_resched(void)
+{
+	return need_resched();
+}
+
 bool vsched_may_run_on(struct task_struct *task, unsigned int cpu)
 {
 	return cpumask_test_cpu(cpu, &task->cpus_mask);

@@ -33,6 +33,7 @@ void vsched_schedule_work(struct delayed_work *work, unsigned int delay_ms);
 _Bool vsched_sleep_unless(const _Bool *flag, long *timeout);
 long vsched_ms_to_timeout(unsigned int ms);
 _Bool vsched_yields_freely(void);
+_Bool vsched_need_resched(void);
 _Bool vsched_may_run_on(struct task_struct *task, unsigned int cpu);
 _Bool vsched_can_interrupt(struct task_struct *task);
 void vsched_interrupt(struct task_struct *task);

@@ -2,21 +2,31 @@
 
 //! The hand-off that stays runnable.
 //!
-//! Sleeping and being woken costs half as much again as yielding. So when two carriers pass the
-//! baton back and forth, the giver *lingers*: it yields, and sleeps only if Linux runs it again
-//! before the baton is back. But each yield forfeits a time slice to any third thread, so this is
-//! done only while the two have the CPU to themselves, or are real-time threads, which forfeit
-//! nothing.
+//! Sleeping and being woken costs half as much again as yielding. So a giver that will soon have
+//! the baton back *lingers*: it yields, and sleeps only if Linux runs it again too early. But each
+//! yield forfeits a time slice to any other thread, so this is done only while the carriers have
+//! the CPU to themselves, or are real-time threads, which forfeit nothing.
+//!
+//! A pair lingers from its first exchange. More linger only in a *line*: a long run of hand-offs at
+//! one priority. Linux must then be told which of them to run, and they could get in the way of
+//! more urgent work, so any such work ends the line.
 
 use super::sys;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::mem::{replace, take};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use vsched_uapi::VSCHED_MAX_CPUS;
 
 /// The most hand-offs that sleep before lingering is tried again.
 const MAX_PENALTY: u32 = 1 << 14;
 
-/// Lingering hand-offs in a row after which past failures are forgotten.
-const FORGIVEN_AFTER: u32 = 256;
+/// The credit that makes up for a disturbance, and for past failures.
+const FULL_CREDIT: u32 = 256;
+
+/// The credit that a needless switch uses up.
+const DETOUR_COST: u32 = 2;
+
+/// Hand-offs at one priority that make a line.
+const LINE_TURNS: u32 = 4096;
 
 /// Any other runnable thread would have run in this long. Linux still counts one that has gone to
 /// sleep until it has served its lag, and a pair's own sleeper can stay in that state for good.
@@ -44,8 +54,30 @@ pub(crate) fn disturb(cpu: u32) {
     count.store(count.load(Relaxed).wrapping_add(1), Relaxed);
 }
 
+/// Whether a carrier lingers. It changes under the lock of that carrier's run queue.
+#[derive(Default)]
+pub(crate) struct Lingers(AtomicBool);
+
+impl Lingers {
+    #[inline]
+    fn take(&self) -> bool {
+        let lingers = self.0.load(Relaxed);
+        self.0.store(false, Relaxed);
+        lingers
+    }
+}
+
+/// How a giver leaves the CPU.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Exit {
+    Sleep,
+    Yield,
+    /// Others linger too.
+    YieldToHolder,
+}
+
 /// How the last grant reached its carrier.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
 enum Grant {
     #[default]
     Woken,
@@ -54,19 +86,23 @@ enum Grant {
     Resumed,
 }
 
-/// The state of lingering on one run queue, under its lock. Threads are known by their ids.
+/// The state of lingering on one run queue, under its lock.
 #[derive(Default)]
 pub(crate) struct Linger {
-    /// The thread that lingers now, or 0.
-    thread: usize,
-    /// The thread that made the last hand-off.
-    giver: usize,
+    /// The carriers that linger now.
+    count: u32,
     grant: Grant,
     disturbances: u32,
-    streak: u32,
+    /// One for each hand-off that has lingered, up to [`FULL_CREDIT`].
+    credit: u32,
     penalty: u32,
     /// Hand-offs that must still sleep.
     pause: u32,
+    /// The id of the thread that last handed off by waking another.
+    waker: usize,
+    /// The priority of the line, and how many hand-offs in a row have been at it.
+    priority: u32,
+    turns: u32,
     /// Sleeping hand-offs since the last disturbance, and the time of the first that read the clock.
     calm: u32,
     calm_since: u64,
@@ -74,12 +110,12 @@ pub(crate) struct Linger {
 }
 
 impl Linger {
-    /// `thread` is being granted the baton. Returns whether it lingers, and so needs no waking.
-    #[inline]
-    pub(crate) fn resume(&mut self, thread: usize) -> bool {
-        let lingers = self.thread == thread;
+    /// A carrier is being granted the baton. Returns whether it lingers, and so needs no waking.
+    #[inline(always)]
+    pub(crate) fn resume(&mut self, taker: &Lingers) -> bool {
+        let lingers = taker.take();
         self.grant = if lingers {
-            self.thread = 0;
+            self.count = self.count.wrapping_sub(1);
             Grant::Resumed
         } else if self.pause == 0 && (self.is_calm || sys::yields_freely()) {
             Grant::WokenAlone
@@ -89,36 +125,77 @@ impl Linger {
         lingers
     }
 
-    /// `giver` has just handed the baton to `taker`, on `cpu`. Returns whether it is to linger.
-    #[inline]
-    pub(crate) fn begin(&mut self, giver: usize, taker: usize, cpu: u32) -> bool {
-        let is_return = core::mem::replace(&mut self.giver, giver) == taker;
+    /// The baton has just passed between two `threads` on `cpu`, for work of `priority`.
+    #[inline(always)]
+    pub(crate) fn begin(
+        &mut self,
+        giver: &Lingers,
+        threads: (usize, usize),
+        priority: u32,
+        cpu: u32,
+    ) -> Exit {
+        let grant = take(&mut self.grant);
         let disturbances = disturbances(cpu).load(Relaxed);
-        match core::mem::take(&mut self.grant) {
-            Grant::Resumed if disturbances == self.disturbances => {
-                self.streak = self.streak.saturating_add(1);
-            }
-            Grant::Resumed => return self.back_off(),
-            Grant::WokenAlone if is_return && self.thread == 0 => {
-                self.disturbances = disturbances;
-                self.streak = 0;
-                (self.calm, self.is_calm) = (0, false);
-            }
-            _ => {
-                self.pause = self.pause.saturating_sub(1);
-                self.note_sleep(disturbances);
-                return false;
-            }
+        if disturbances != self.disturbances {
+            self.note_disturbance(disturbances, grant);
         }
-        self.thread = giver;
-        true
+        let exit = match grant {
+            Grant::Resumed if self.count | self.pause == 0 => Exit::Yield,
+            _ => self.choose(grant, threads, priority),
+        };
+        if exit != Exit::Sleep {
+            self.count = self.count.wrapping_add(1);
+            self.credit += u32::from(self.credit < FULL_CREDIT);
+            giver.0.store(true, Relaxed);
+        }
+        exit
+    }
+
+    fn choose(&mut self, grant: Grant, (giver, taker): (usize, usize), priority: u32) -> Exit {
+        let is_return = replace(&mut self.waker, giver) == taker;
+        if priority < self.priority && self.count > 1 {
+            // It must not wait for all of them to go to sleep.
+            self.turns = 0;
+            return Exit::YieldToHolder;
+        }
+        let is_level = replace(&mut self.priority, priority) == priority;
+        self.turns = if is_level {
+            self.turns.saturating_add(1)
+        } else {
+            0
+        };
+
+        let may_start = grant == Grant::WokenAlone && self.count == 0;
+        if may_start {
+            self.credit = 0;
+        }
+        if self.pause != 0 {
+            self.pause -= 1;
+        } else if may_start && is_return {
+            return Exit::Yield;
+        } else if self.turns >= LINE_TURNS && (may_start || self.count != 0) {
+            return Exit::YieldToHolder;
+        }
+        self.note_sleep();
+        Exit::Sleep
+    }
+
+    #[cold]
+    fn note_disturbance(&mut self, disturbances: u32, grant: Grant) {
+        self.disturbances = disturbances;
+        (self.calm, self.is_calm) = (0, false);
+        if grant != Grant::Resumed && self.count == 0 {
+            self.turns = 0;
+        } else if self.credit == FULL_CREDIT {
+            // One alone is mostly a kernel thread, which is asleep again.
+            (self.credit, self.penalty) = (0, 0);
+        } else {
+            self.back_off();
+        }
     }
 
     #[inline]
-    fn note_sleep(&mut self, disturbances: u32) {
-        if core::mem::replace(&mut self.disturbances, disturbances) != disturbances {
-            (self.calm, self.is_calm) = (0, false);
-        }
+    fn note_sleep(&mut self) {
         self.calm = self.calm.wrapping_add(1);
         if self.calm == CALM_STRIDE {
             self.calm_since = sys::now();
@@ -127,23 +204,33 @@ impl Linger {
         }
     }
 
-    /// `thread` lingered in vain, and goes to sleep.
-    pub(crate) fn give_up(&mut self, thread: usize) {
-        if self.thread == thread {
-            self.thread = 0;
+    /// Linux has run `carrier` ahead of the holder. Returns whether it is to yield once more.
+    pub(crate) fn persists(&mut self, carrier: &Lingers) -> bool {
+        let persists = carrier.0.load(Relaxed) && self.count > 1 && self.credit >= DETOUR_COST;
+        if persists {
+            self.credit -= DETOUR_COST;
+        }
+        persists
+    }
+
+    /// `carrier` may have lingered in vain, and goes to sleep.
+    pub(crate) fn give_up(&mut self, carrier: &Lingers) {
+        if carrier.take() {
+            self.count = self.count.wrapping_sub(1);
             self.back_off();
         }
     }
 
     #[cold]
-    fn back_off(&mut self) -> bool {
-        let penalty = if self.streak >= FORGIVEN_AFTER {
-            0
-        } else {
-            self.penalty
-        };
-        self.penalty = (penalty * 2).clamp(2, MAX_PENALTY);
-        self.pause = self.penalty;
-        false
+    fn back_off(&mut self) {
+        if take(&mut self.credit) == FULL_CREDIT {
+            self.penalty = 0;
+        }
+        self.turns = 0;
+        // The others of a line fail for the same cause.
+        if self.pause == 0 {
+            self.penalty = (self.penalty * 2).clamp(2, MAX_PENALTY);
+            self.pause = self.penalty;
+        }
     }
 }

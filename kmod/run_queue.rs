@@ -2,14 +2,16 @@
 
 //! One domain's [`Arbiter`] on one CPU, with the lock, timer and interrupts that it runs on.
 
+use super::carrier::Carrier;
 use super::linger::Linger;
 use super::member::Member;
-use super::raw_lock::RawSpinLock;
+use super::raw_lock::{RawSpinLock, RawSpinLockBackend};
 use super::sys::{self, Thread, helpers};
 use super::threads;
 use core::mem::transmute;
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::ffi::c_void;
+use kernel::sync::lock::Guard;
 use kernel::time::hrtimer::HrTimerRestart;
 use kernel::types::Opaque;
 use kernel::{bindings, container_of, prelude::*, static_lock_class};
@@ -63,6 +65,11 @@ struct Platform {
     now: u64,
 }
 
+pub(crate) struct Locked<'a> {
+    queue: &'a RunQueue,
+    state: Guard<'a, State, RawSpinLockBackend>,
+}
+
 /// The arbiter's view of Linux, while the lock is held.
 pub(crate) struct Linux<'a> {
     queue: &'a RunQueue,
@@ -95,15 +102,18 @@ impl RunQueue {
         })
     }
 
-    /// Runs `work` under the lock, then signals the strays that it has made.
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        Locked {
+            queue: self,
+            state: self.state.lock(),
+        }
+    }
+
+    /// [`Locked::run`].
     #[inline]
     pub(crate) fn run<R>(&self, work: impl FnOnce(&mut Arbiter, &mut Linux<'_>) -> R) -> R {
-        let (result, must_chase) =
-            self.locked(|arbiter, linux| (work(arbiter, linux), arbiter.has_strays_to_chase()));
-        if must_chase {
-            self.chase();
-        }
-        result
+        self.lock().run(work)
     }
 
     /// Like [`Self::run`], for a caller that may hold the lock of a wait queue. That could be
@@ -120,20 +130,9 @@ impl RunQueue {
 
     #[inline]
     fn locked<R>(&self, work: impl FnOnce(&mut Arbiter, &mut Linux<'_>) -> R) -> R {
-        let mut state = self.state.lock();
-        let State { arbiter, platform } = &mut *state;
-        platform.now = 0;
-        platform.elsewhere = match Thread::current().cpu() == self.cpu {
-            true => None,
-            false => self.decider(arbiter),
-        };
-        work(
-            arbiter,
-            &mut Linux {
-                queue: self,
-                platform,
-            },
-        )
+        let mut locked = self.lock();
+        let (arbiter, mut linux) = locked.parts();
+        work(arbiter, &mut linux)
     }
 
     /// The CPU that should decide for `arbiter`, unless this one will do.
@@ -232,16 +231,42 @@ impl RunQueue {
     }
 }
 
-impl Linux<'_> {
-    #[inline]
-    pub(crate) fn linger(&mut self) -> &mut Linger {
-        &mut self.platform.linger
-    }
-
+impl Locked<'_> {
     /// Whether `seat` is this run queue's, and so under its lock.
     #[inline]
     pub(crate) fn guards(&self, seat: &Seat) -> bool {
         seat.cpu.load(Relaxed) == self.queue.cpu
+    }
+
+    /// Runs `work`, unlocks, and signals the strays that it has made.
+    #[inline(always)]
+    pub(crate) fn run<R>(mut self, work: impl FnOnce(&mut Arbiter, &mut Linux<'_>) -> R) -> R {
+        let (arbiter, mut linux) = self.parts();
+        let result = work(arbiter, &mut linux);
+        let must_chase = arbiter.has_strays_to_chase();
+        drop(self.state);
+        if must_chase {
+            self.queue.chase();
+        }
+        result
+    }
+
+    #[inline(always)]
+    fn parts(&mut self) -> (&mut Arbiter, Linux<'_>) {
+        let (queue, State { arbiter, platform }) = (self.queue, &mut *self.state);
+        platform.now = 0;
+        platform.elsewhere = match Thread::current().cpu() == queue.cpu {
+            true => None,
+            false => queue.decider(arbiter),
+        };
+        (arbiter, Linux { queue, platform })
+    }
+}
+
+impl Linux<'_> {
+    #[inline]
+    pub(crate) fn linger(&mut self) -> &mut Linger {
+        &mut self.platform.linger
     }
 
     /// The thread of a `seat` that is taken and under this lock.
@@ -287,9 +312,11 @@ impl Host for Linux<'_> {
         self.platform.elsewhere.is_some_and(|cpu| self.call(cpu))
     }
 
-    #[inline]
+    #[inline(always)]
     fn wake(&mut self, seat: &Seat) {
-        if !self.platform.linger.resume(seat.thread()) {
+        // SAFETY: The arbiter passes one of its own.
+        let carrier = unsafe { Carrier::of(seat) };
+        if !self.platform.linger.resume(&carrier.lingers) {
             self.thread(seat).wake();
         }
     }
@@ -306,7 +333,7 @@ impl Host for Linux<'_> {
     }
 
     fn may_be_running(&mut self, seat: &Seat) -> bool {
-        self.thread(seat) == Thread::current()
+        self.thread(seat) == Thread::current() && !sys::is_preemption_due()
     }
 
     fn is_outsider_running(&mut self) -> bool {

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicBool;
 use kernel::bindings;
 use kernel::prelude::*;
+use kernel::sync::aref::ARef;
 use kernel::task::{Kuid, Task};
 
 /// The functions of `helpers.c`.
@@ -100,6 +101,13 @@ impl Thread {
     pub(crate) fn wake(self) {
         // SAFETY: The task is valid by the invariant.
         unsafe { bindings::wake_up_process(self.0.as_ptr()) };
+    }
+
+    /// A reference that outlasts the invariant.
+    #[inline]
+    pub(crate) fn share(self) -> ARef<Task> {
+        // SAFETY: The task is valid by the invariant, and `Task` is transparent.
+        unsafe { self.0.cast::<Task>().as_ref() }.into()
     }
 
     pub(crate) fn may_run_on(self, cpu: u32) -> bool {
@@ -205,11 +213,26 @@ pub(crate) fn yields_freely() -> bool {
     unsafe { helpers::vsched_yields_freely() }
 }
 
+/// Whether the current thread will call `schedule()` before it next runs user code.
+#[inline]
+pub(crate) fn is_preemption_due() -> bool {
+    // SAFETY: It has no requirements.
+    unsafe { helpers::vsched_need_resched() }
+}
+
 /// Lets another runnable thread of this CPU run.
 #[inline]
 pub(crate) fn yield_cpu() {
     // SAFETY: It has no requirements beyond a context that may sleep.
     unsafe { bindings::yield_() }
+}
+
+/// The same, and has Linux run `task` next if that is fair. It does nothing unless both are
+/// runnable threads of the fair class.
+#[inline]
+pub(crate) fn yield_to(task: &Task) {
+    // SAFETY: The task is valid, and the context may sleep.
+    unsafe { bindings::yield_to(task.as_ptr(), false) };
 }
 
 /// `CLOCK_MONOTONIC`, in nanoseconds.

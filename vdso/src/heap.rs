@@ -53,8 +53,16 @@ impl<K: Rank, V> Heap<K, V> {
     }
 
     /// Takes out `node`, which must be in this heap.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&self, node: Ptr<Node<K, V>>) {
+        if self.top() == Some(node) && node.child.get().is_none() {
+            self.0.set(None);
+        } else {
+            self.remove_among_others(node);
+        }
+    }
+
+    fn remove_among_others(&self, node: Ptr<Node<K, V>>) {
         if self.top() == Some(node) {
             self.0.set(None);
         } else if let Some(prev) = node.prev.get() {

@@ -30,14 +30,22 @@ impl Arbiter {
 
     /// Like [`Self::reschedule`], on the arbiter's CPU. Once the holder's `slice_is_over`, a better
     /// tie-break preempts it too.
-    #[inline]
     pub(super) fn decide(&mut self, slice_is_over: bool, host: &mut impl Host) {
         if let Some(holder) = self.holder {
             self.challenge(holder, slice_is_over, host);
         }
+        self.conclude(host);
+    }
+
+    /// Grants the baton if it is free, and publishes the rival.
+    #[inline(always)]
+    pub(super) fn conclude(&mut self, host: &mut impl Host) {
         if self.holder.is_none() {
-            let best = self.best();
-            match self.continue_share(best).or(best) {
+            let winner = match self.share.floor() {
+                Some(floor) => self.best_in_share(floor),
+                None => self.best(),
+            };
+            match winner {
                 Some(winner) => self.grant(winner, host),
                 None => self.go_idle(),
             }
@@ -89,7 +97,7 @@ impl Arbiter {
 
     /// The best claim that a carrier can take up. Lanes ahead of it that have none lose their
     /// rank, until one of their carriers is next heard from.
-    #[inline]
+    #[inline(always)]
     pub(super) fn best(&mut self) -> Option<Winner> {
         loop {
             let top = self.claims.top()?;
@@ -133,7 +141,7 @@ impl Arbiter {
             .or_else(for_task)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn grant(
         &mut self,
         Winner {
@@ -181,7 +189,7 @@ impl Arbiter {
     }
 
     /// Takes `seat` out of everything, the baton included.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unseat(&mut self, seat: Ptr<Seat>) {
         self.unlink(seat);
         if self.holder != Some(seat) {

@@ -60,8 +60,8 @@ pub trait Host {
     fn is_runnable(&mut self, seat: &Seat) -> bool;
     /// Whether a signal would reach `seat`'s thread at once, and interrupt no system call.
     fn can_interrupt(&mut self, seat: &Seat) -> bool;
-    /// Whether `seat`'s thread may have the CPU. A host that says no must call
-    /// [`Arbiter::resume_chase`] when it gets that.
+    /// Whether `seat`'s thread may have the CPU and keep it. A host that says no must call
+    /// [`Arbiter::resume_chase`] when that thread is next scheduled.
     fn may_be_running(&mut self, _: &Seat) -> bool {
         true
     }
@@ -226,7 +226,7 @@ impl Arbiter {
     /// Publishes `seat`'s key and lane. It then waits until [`Seat::is_released`].
     ///
     /// Returns false if it has been retired.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn hand_off(&mut self, seat: Ptr<Seat>, host: &mut impl Host) -> bool {
         let Some(lane) = seat.lane.get() else {
@@ -236,9 +236,13 @@ impl Arbiter {
         self.unseat(seat);
         seat.is_waiting.set(true);
         seat.is_released.store(false, Relaxed);
-        self.settle(seat);
+        self.settle_waiter(seat, &lane);
         self.refresh(lane, host);
-        self.reschedule(host);
+        if self.holder.is_some() {
+            self.reschedule(host);
+        } else if !host.delegate() {
+            self.conclude(host);
+        }
         true
     }
 
@@ -306,6 +310,7 @@ impl Arbiter {
     }
 
     /// Tells `lane` of a `VSCHED_EVENT_*`. A [`Self::reschedule`] must follow.
+    #[inline(always)]
     pub fn post(&mut self, lane: Ptr<LaneSeat>, event: u32, target: Target, source: u32) {
         if !lane.is_open.get() {
             return;
@@ -342,7 +347,7 @@ impl Arbiter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn refresh(&mut self, lane: Ptr<LaneSeat>, host: &mut impl Host) {
         if lane.shared.timers_changed.load(Relaxed) != 0 {
             self.read_timers(lane, host);
@@ -351,7 +356,7 @@ impl Arbiter {
     }
 
     /// Ranks `lane` by what it publishes now.
-    #[inline]
+    #[inline(always)]
     fn claim(&mut self, lane: Ptr<LaneSeat>) {
         self.drop_claim(lane);
         let (key, next) = lane.peek_claim();
@@ -363,7 +368,7 @@ impl Arbiter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn drop_claim(&mut self, lane: Ptr<LaneSeat>) {
         if lane.is_ranked.replace(false) {
             self.claims.remove(LaneSeat::claim(lane));
@@ -371,44 +376,48 @@ impl Arbiter {
     }
 
     /// Files `seat`, which is in no list and lacks the baton, by what it is doing.
-    #[inline]
     fn settle(&mut self, seat: Ptr<Seat>) {
         let Some(lane) = seat.lane.get() else { return };
-        let key = Key::load(&seat.shared.key);
-        let (state, list) = if seat.is_waiting.get() {
-            let list = if !key.is_none() {
-                List::Parked
-            } else if seat.shared.accepts.load(Relaxed) == VSCHED_ACCEPTS_ANY {
-                List::Spares
-            } else {
-                List::None
-            };
-            (VSCHED_CARRIER_WAITING, list)
-        } else if seat.is_blocked.get() {
-            (VSCHED_CARRIER_BLOCKED, List::Blocked)
-        } else {
-            (
-                VSCHED_CARRIER_STRAY,
-                if key.is_none() {
-                    List::None
-                } else {
-                    List::Strays
-                },
-            )
+        if seat.is_waiting.get() {
+            return self.settle_waiter(seat, &lane);
+        }
+        let is_blocked = seat.is_blocked.get();
+        let state = match is_blocked {
+            true => VSCHED_CARRIER_BLOCKED,
+            false => VSCHED_CARRIER_STRAY,
         };
         self.set_state(&seat, &lane, state);
-        if state != VSCHED_CARRIER_WAITING {
-            seat.shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Release);
+        seat.shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Release);
+        if is_blocked {
+            self.link(seat, &lane, List::Blocked);
+        } else if self.rank(seat) {
+            self.link(seat, &lane, List::Strays);
         }
-        if matches!(list, List::Parked | List::Strays) {
+    }
+
+    #[inline(always)]
+    fn settle_waiter(&mut self, seat: Ptr<Seat>, lane: &LaneSeat) {
+        self.set_state(&seat, lane, VSCHED_CARRIER_WAITING);
+        if self.rank(seat) {
+            self.link(seat, lane, List::Parked);
+        } else if seat.shared.accepts.load(Relaxed) == VSCHED_ACCEPTS_ANY {
+            self.link(seat, lane, List::Spares);
+        }
+    }
+
+    /// Ranks `seat` by its key. Returns false if it has none.
+    #[inline(always)]
+    fn rank(&mut self, seat: Ptr<Seat>) -> bool {
+        let key = Key::load(&seat.shared.key);
+        if !key.is_none() {
             seat.claim.key.set(key);
             seat.is_ranked.set(true);
             self.claims.push(Seat::claim(seat));
         }
-        self.link(seat, &lane, list);
+        !key.is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_state(&self, seat: &Seat, lane: &LaneSeat, state: u32) {
         if turn::is_counted(&seat.shared) {
             turn::change(&self.queue, &lane.shared, &seat.shared, seat.id, state);
@@ -416,7 +425,7 @@ impl Arbiter {
         seat.shared.state.store(state, Relaxed);
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, seat: Ptr<Seat>, lane: &LaneSeat, list: List) {
         seat.list.set(list);
         match list {
@@ -432,9 +441,12 @@ impl Arbiter {
         }
     }
 
-    /// Takes `seat` out of its list and the ranking.
-    #[inline]
+    /// Takes `seat` out of its list and the ranking. One that is ranked is always in a list.
+    #[inline(always)]
     fn unlink(&mut self, seat: Ptr<Seat>) {
+        if seat.list.get() == List::None {
+            return;
+        }
         if seat.is_ranked.replace(false) {
             self.claims.remove(Seat::claim(seat));
         }

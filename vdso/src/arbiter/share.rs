@@ -113,23 +113,14 @@ impl Arbiter {
         count(&self.queue.shares);
     }
 
-    /// Who gets the free baton in place of `best`, if a share is running.
-    #[inline]
-    pub(super) fn continue_share(&mut self, best: Option<Winner>) -> Option<Winner> {
-        let floor = self.share.floor()?;
-        self.next_share(best.filter(|best| best.key.priority() < floor))
-    }
-
+    /// Who gets the free baton while a share is running.
     #[cold]
-    fn next_share(&mut self, urgent: Option<Winner>) -> Option<Winner> {
-        let winner = if urgent.is_some() {
-            None
-        } else {
-            self.starved()
-        };
-        let Some(winner) = winner else {
+    pub(super) fn best_in_share(&mut self, floor: u32) -> Option<Winner> {
+        let best = self.best();
+        let is_urgent = best.is_some_and(|best| best.key.priority() < floor);
+        let Some(winner) = (!is_urgent).then(|| self.starved()).flatten() else {
             self.share = Share::default();
-            return None;
+            return best;
         };
         let now = self.queue.shares.load(Relaxed);
         match winner.seat.lane.get() {

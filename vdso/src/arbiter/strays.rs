@@ -83,6 +83,8 @@ impl Arbiter {
             } else if attention & VSCHED_ATTN_SIGNALLED == 0
                 // At the end of a section, it hands off by itself.
                 && seat.shared.section.load(Relaxed) == 0
+                // It may well have the baton back before it next runs.
+                && host.may_be_running(&seat)
             {
                 match host.can_interrupt(&seat).then(|| slots.next()) {
                     Some(Some(slot)) => {
@@ -91,8 +93,7 @@ impl Arbiter {
                             .fetch_or(VSCHED_ATTN_SIGNALLED, Relaxed);
                         *slot = seat.thread();
                     }
-                    Some(None) => must_retry = true,
-                    None => must_retry |= host.may_be_running(&seat),
+                    _ => must_retry = true,
                 }
             }
             if Some(node) == last {
