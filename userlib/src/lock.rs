@@ -51,7 +51,7 @@ impl<T> Lock<T> {
     }
 
     /// Runs `work`, which must not panic, under the lock. The caller's section covers it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn within<R>(&self, _: &Section, work: impl FnOnce(&mut T) -> R) -> R {
         self.raw.lock::<Linux>();
         // SAFETY: We hold the lock.

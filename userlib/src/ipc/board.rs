@@ -4,12 +4,12 @@
 //!
 //! A board's lock is taken inside that of a source, and outside those of tasks and lanes.
 
+use super::queue::Queue;
 use crate::Priority;
 use crate::carrier::Section;
 use crate::lock::Lock;
 use crate::source::Watcher;
 use crate::task::{self, Loan, RawTask, Task, task_of};
-use std::collections::VecDeque;
 use std::task::Waker;
 use vsched_uapi::VSCHED_PRIORITIES;
 
@@ -32,10 +32,7 @@ struct State {
     /// It is kept from one wait to the next, which saves cloning it.
     waker: Option<Waker>,
     is_waiting: bool,
-    /// The links with news, by their loans and then in order of arrival.
-    queue: VecDeque<(u32, Token)>,
-    /// By token, the loan of a link that is in the queue.
-    queued: Vec<Option<u32>>,
+    queue: Queue,
     /// The loan of those who wait to be accepted, if there are any.
     callers: Option<u32>,
     /// The loan of the news that was taken last.
@@ -58,54 +55,27 @@ impl State {
     }
 
     /// Wakes a task here. A foreign waker is user code, and is returned to be woken outside the lock.
-    #[inline]
-    fn wake(&mut self) -> Option<Waker> {
+    #[inline(always)]
+    fn wake(&mut self, section: &Section) -> Option<Waker> {
         if !std::mem::take(&mut self.is_waiting) {
             return None;
         }
         match task_of(self.waker.as_ref()?) {
-            Some(task) => task.wake(),
+            Some(task) => task.wake_in(section),
             None => return self.waker.take(),
         }
         None
     }
 
-    #[inline]
-    fn enqueue(&mut self, token: Token, loan: u32) {
-        if self.queued[token] == Some(loan) {
-            return;
-        }
-        self.remove(token);
-        self.queued[token] = Some(loan);
-        if self.queue.back().is_none_or(|last| last.0 <= loan) {
-            self.queue.push_back((loan, token));
-        } else {
-            let index = self.queue.partition_point(|other| other.0 <= loan);
-            self.queue.insert(index, (loan, token));
-        }
-    }
-
     #[inline(always)]
-    fn remove(&mut self, token: Token) {
-        if self.queued[token].take().is_some() {
-            self.search_and_remove(token);
-        }
-    }
-
-    #[cold]
-    fn search_and_remove(&mut self, token: Token) {
-        self.queue.retain(|other| other.1 != token);
-    }
-
-    #[inline]
     fn take(&mut self) -> Option<News> {
         if let Some(loan) = self.callers.take() {
             self.serving = loan;
             return Some(News::Callers);
         }
         self.serving = NO_LOAN;
-        let (loan, token) = self.queue.pop_front()?;
-        (self.serving, self.queued[token]) = (loan, None);
+        let (loan, token) = self.queue.pop()?;
+        self.serving = loan;
         Some(News::Link(token))
     }
 
@@ -127,7 +97,7 @@ impl State {
     }
 
     fn lend_what_is_owed(&mut self) {
-        let first = self.queue.front().map(|first| first.0);
+        let first = self.queue.best_loan();
         let owed = first
             .into_iter()
             .chain(self.callers)
@@ -157,8 +127,7 @@ impl Board {
         Self(Lock::new(State {
             waker: None,
             is_waiting: false,
-            queue: VecDeque::new(),
-            queued: Vec::new(),
+            queue: Queue::default(),
             callers: None,
             serving: NO_LOAN,
             server: None,
@@ -169,28 +138,29 @@ impl Board {
 
     /// Makes room for `count` links, so that their news allocates nothing.
     pub(super) fn grow(&self, count: usize) {
-        let mut state = self.0.lock();
-        let more = count - state.queue.len();
-        state.queued.resize(count, None);
-        state.queue.reserve(more);
+        self.0.lock().queue.grow(count);
     }
 
     /// Records that a link has news, and returns whom to wake. `loan` is read under the lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(
         &self,
         section: &Section,
         token: Option<Token>,
         loan: impl FnOnce() -> u32,
     ) -> Option<Waker> {
-        self.0.within(section, |state| {
-            if let Some(token) = token {
-                let loan = loan();
-                state.enqueue(token, loan);
-                state.raise(loan);
-            }
-            state.wake()
-        })
+        self.0.within(
+            section,
+            #[inline(always)]
+            |state| {
+                if let Some(token) = token {
+                    let loan = loan();
+                    state.queue.push(loan, token);
+                    state.raise(loan);
+                }
+                state.wake(section)
+            },
+        )
     }
 
     /// Takes the most urgent news, whose loan then lasts until the next is taken or it is finished.
@@ -237,7 +207,7 @@ impl Board {
     #[inline]
     pub(super) fn finish(&self, section: &Section, token: Token) {
         self.0.within(section, |state| {
-            state.remove(token);
+            state.queue.remove(token);
             state.serving = NO_LOAN;
             state.settle();
         });
@@ -264,7 +234,7 @@ impl Watcher for Board {
         self.0.within(section, |state| {
             state.callers = Some(state.callers.unwrap_or(NO_LOAN).min(priority));
             state.raise(priority);
-            state.wake()
+            state.wake(section)
         })
     }
 }

@@ -5,10 +5,12 @@
 //! A link's rings hold one message each, and both ends always ring.
 
 use super::board::Token;
-use super::debug_by_name;
+use super::half::stride;
 use super::hub::{Hub, found};
-use super::link::{Link, Protocol, stride};
+use super::link::Link;
 use super::message::{Draft, Message, View, describe};
+use super::protocol::Protocol;
+use super::{debug_by_name, inline_poll_fn};
 use crate::carrier::Section;
 use crate::task::RawTask;
 use crate::{Error, ErrorKind, Priority, Result, block_on};
@@ -88,56 +90,76 @@ impl<Q: Message, R: Message> Client<Q, R> {
     }
 
     #[inline]
-    async fn exchange<T>(
+    fn exchange<T>(
         &mut self,
         write: impl FnOnce(&mut Draft<'_>) -> Result<()>,
         read: impl FnOnce(View<'_>) -> Result<T>,
-    ) -> Result<T> {
-        if self.pending.is_some() {
-            poll_fn(|context| self.poll_reply(context)).await?;
-            self.link.incoming.step();
-            self.pending = None;
-        }
-        self.link.check_peer()?;
-        if !matches!(self.link.outgoing.cursor.available(), Ok(1)) {
-            return Err(self.link.corrupt());
-        }
-        self.link.outgoing.fill::<Q>(write)?;
-        let priority = self.link.aim_here();
-        self.lend(priority, true);
-        poll_fn(|context| self.poll_reply(context)).await?;
-        let result = match self.link.incoming.view::<R>() {
-            Ok(Some(view)) => read(view),
-            Ok(None) => Err(unanswered(self.link.name())),
-            Err(_) => Err(self.link.corrupt()),
-        };
-        self.link.incoming.step();
+    ) -> impl Future<Output = Result<T>> {
+        let (mut write, mut read) = (Some(write), Some(read));
+        inline_poll_fn(
+            #[inline(always)]
+            move |context| {
+                if write.is_some() && self.pending.is_some() {
+                    ready!(self.discard_reply(context))?;
+                }
+                match write.take() {
+                    Some(write) => {
+                        self.link.check_peer()?;
+                        if !matches!(self.link.outgoing.cursor.available(), Ok(1)) {
+                            return Poll::Ready(Err(self.link.corrupt()));
+                        }
+                        self.link.outgoing.fill::<Q>(write)?;
+                        ready!(self.wait_for_reply(context, true))?;
+                    }
+                    None => ready!(self.poll_reply(context))?,
+                }
+                let result = match self.link.incoming.view::<R>() {
+                    Ok(Some(view)) => {
+                        read.take().expect("a call is not polled after its end")(view)
+                    }
+                    Ok(None) => Err(unanswered(self.link.name())),
+                    Err(_) => Err(self.link.corrupt()),
+                };
+                self.end_call();
+                Poll::Ready(result)
+            },
+        )
+    }
+
+    /// Waits out a call that was cancelled.
+    #[cold]
+    fn discard_reply(&mut self, context: &Context<'_>) -> Poll<Result<()>> {
+        self.poll_reply(context).map_ok(|()| self.end_call())
+    }
+
+    #[inline]
+    fn end_call(&mut self) {
+        self.link.incoming.pass();
         self.pending = None;
-        result
     }
 
-    /// Rings the server on behalf of a task of `priority`, after sending the request if it `is_new`.
-    #[inline]
-    fn lend(&mut self, priority: u32, is_new: bool) {
-        let section = Section::enter();
-        self.pending = Some(priority);
-        self.link.set_loan(Some(priority));
-        if is_new {
-            self.link.outgoing.step();
-        }
-        self.link.ring(&section, Some(priority));
-    }
-
-    #[inline]
+    #[inline(always)]
     fn poll_reply(&mut self, context: &Context<'_>) -> Poll<Result<()>> {
         self.link.member().check_running()?;
-        if matches!(self.link.incoming.cursor.available(), Ok(1..)) {
-            return Poll::Ready(Ok(()));
+        match self.link.incoming.cursor.available() {
+            Ok(1..) => Poll::Ready(Ok(())),
+            _ => self.wait_for_reply(context, false),
         }
+    }
+
+    /// Sends the request if it `is_new`, and lends the server the calling task's present priority.
+    #[inline(never)]
+    fn wait_for_reply(&mut self, context: &Context<'_>, is_new: bool) -> Poll<Result<()>> {
         let priority = self.link.aim_here();
-        if self.pending != Some(priority) {
-            self.lend(priority, false);
+        let section = Section::enter();
+        if self.pending.replace(priority) != Some(priority) {
+            self.link.set_loan(Some(priority));
+            if is_new {
+                self.link.outgoing.pass();
+            }
+            self.link.ring(&section, Some(priority));
         }
+        drop(section);
         self.link.register(context);
         let is_gone = self.link.is_gone();
         Poll::Ready(match self.link.incoming.cursor.available() {
@@ -236,8 +258,8 @@ impl<Q: Message, R: Message> Server<Q, R> {
         hub.link(token).set_loan(None);
         hub.board.finish(section, token);
         let link = hub.link_mut(token);
-        link.incoming.step();
-        link.outgoing.step();
+        link.incoming.pass();
+        link.outgoing.pass();
         link.ring(section, None);
         if link.is_gone() {
             hub.close(token);
@@ -319,23 +341,38 @@ impl<'a, Q: Message, R: Message> Request<'a, Q, R> {
     /// task waits, and does not preempt it just before. If the task goes on to other work instead,
     /// as in a `join!`, that caller may be up to a millisecond late.
     #[inline]
-    pub async fn reply_then_recv(mut self, reply: &R::Data) -> Result<Self> {
-        self.fill(|link| link.outgoing.fill::<R>(|draft| R::write(reply, draft)))?;
-        let (server, token) = self.into_parts();
-        let mut answered = Some(token);
-        let token = poll_fn(|context| {
-            let section = Section::enter();
-            if let Some(token) = answered.take() {
-                server.finish(&section, token);
-            }
-            let next = server.poll_call(Some(context));
-            if next.is_pending() {
-                section.end_before_waiting();
-            }
-            next
-        })
-        .await?;
-        Ok(Self { server, token })
+    pub fn reply_then_recv(self, reply: &R::Data) -> impl Future<Output = Result<Self>> {
+        let (mut request, mut waiting) = (Some(self), None);
+        inline_poll_fn(
+            #[inline(always)]
+            move |context| {
+                let (server, next) = match request.take() {
+                    Some(mut request) => {
+                        request
+                            .fill(|link| link.outgoing.fill::<R>(|draft| R::write(reply, draft)))?;
+                        let (server, token) = request.into_parts();
+                        let section = Section::enter();
+                        server.finish(&section, token);
+                        let next = server.poll_call(Some(context));
+                        if next.is_pending() {
+                            section.end_before_waiting();
+                        }
+                        (server, next)
+                    }
+                    None => {
+                        let server: &mut Server<Q, R> =
+                            waiting.take().expect("it is not polled after its end");
+                        let next = server.poll_call(Some(context));
+                        (server, next)
+                    }
+                };
+                if next.is_pending() {
+                    waiting = Some(server);
+                    return Poll::Pending;
+                }
+                next.map_ok(|token| Self { server, token })
+            },
+        )
     }
 
     #[inline]

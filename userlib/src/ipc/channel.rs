@@ -3,14 +3,15 @@
 //! A bounded channel from any number of senders to one receiver.
 
 use super::board::Token;
-use super::debug_by_name;
+use super::half::stride;
 use super::hub::{Hub, Inbox, found};
-use super::link::{Link, Protocol, stride};
+use super::link::Link;
 use super::message::{Draft, Message, View, describe};
+use super::protocol::Protocol;
+use super::{debug_by_name, inline_poll_fn};
 use crate::{Error, Result, block_on};
 use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 fn protocol<T: Message>(name: &str) -> Protocol {
@@ -47,7 +48,13 @@ impl<T: Message> Sender<T> {
     /// Sends `message`, once there is room. It fails if the receiver is gone.
     #[inline]
     pub fn send(&mut self, message: &T::Data) -> impl Future<Output = Result<()>> {
-        Sending(self, message)
+        inline_poll_fn(
+            #[inline(always)]
+            |context| {
+                std::task::ready!(self.link.poll_room(Some(context)))?;
+                Poll::Ready(self.push(|draft| T::write(message, draft)))
+            },
+        )
     }
 
     /// The blocking form of [`Self::send`].
@@ -126,7 +133,10 @@ impl<T: Message> Receiver<T> {
     /// Waits for the next message.
     #[inline]
     pub fn recv(&mut self) -> impl Future<Output = Result<T::Owned>> {
-        Receiving(self)
+        inline_poll_fn(
+            #[inline(always)]
+            |context| self.poll_recv(context),
+        )
     }
 
     /// [`Self::recv`] for use in a future or a stream.
@@ -176,31 +186,5 @@ impl<T: Message> Receiver<T> {
             link.wake_peer();
         }
         Ok(result)
-    }
-}
-
-// Unlike `poll_fn`, these two are sure to be inlined.
-
-struct Sending<'a, 'b, T: Message>(&'a mut Sender<T>, &'b T::Data);
-
-impl<T: Message> Future for Sending<'_, '_, T> {
-    type Output = Result<()>;
-
-    #[inline(always)]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let Self(sender, message) = self.get_mut();
-        std::task::ready!(sender.link.poll_room(Some(context)))?;
-        Poll::Ready(sender.push(|draft| T::write(message, draft)))
-    }
-}
-
-struct Receiving<'a, T>(&'a mut Receiver<T>);
-
-impl<T: Message> Future for Receiving<'_, T> {
-    type Output = Result<T::Owned>;
-
-    #[inline(always)]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.get_mut().0.poll_recv(context)
     }
 }

@@ -5,7 +5,8 @@
 use super::board::Token;
 use super::debug_by_name;
 use super::hub::{Hub, Inbox, found};
-use super::link::{Link, Protocol};
+use super::link::Link;
+use super::protocol::Protocol;
 use crate::{Result, block_on};
 use std::future::poll_fn;
 
@@ -52,7 +53,7 @@ impl Event {
         let cursor = &mut self.inbox.hub.link_mut(token).incoming.cursor;
         let count = cursor.available().unwrap_or(0);
         // A notifier never waits for room.
-        let _ = cursor.advance(count);
+        cursor.pass(count);
         count
     }
 }

@@ -3,7 +3,8 @@
 //! The end that binds a name, and its links.
 
 use super::board::{Board, NO_LOAN, News, Token};
-use super::link::{Link, Protocol};
+use super::link::Link;
+use super::protocol::Protocol;
 use crate::carrier::Section;
 use crate::runtime::Member;
 use crate::source::{self, Place, Source, Watcher};

@@ -16,17 +16,44 @@ mod board;
 mod call;
 mod channel;
 mod event;
+mod half;
 mod hub;
+mod line;
 mod link;
 mod message;
+mod protocol;
 mod publish;
+mod queue;
 mod ring;
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 pub use call::{Client, Request, Server};
 pub use channel::{Receiver, Sender};
 pub use event::{Event, Notifier};
 pub use message::{Bytes, Draft, Message, View};
 pub use publish::{Published, blocking_join, join, publish};
+
+/// Like `poll_fn`, but sure to be inlined, however many places await it.
+#[inline(always)]
+fn inline_poll_fn<T>(poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> impl Future<Output = T> {
+    struct Inline<F>(F);
+
+    // The closure is never pinned.
+    impl<F> Unpin for Inline<F> {}
+
+    impl<T, F: FnMut(&mut Context<'_>) -> Poll<T>> Future for Inline<F> {
+        type Output = T;
+
+        #[inline(always)]
+        fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+            (self.get_mut().0)(context)
+        }
+    }
+
+    Inline(poll)
+}
 
 /// Writes `Debug` for ends whose field `$field` knows their name.
 macro_rules! debug_by_name {

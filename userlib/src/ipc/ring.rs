@@ -86,13 +86,19 @@ impl Cursor {
         self.available()
     }
 
-    /// Gives the peer `slots` of those available. Returns whether its bell must be rung.
+    /// Gives the peer `slots` of those available.
+    #[inline]
+    pub(super) fn pass(&mut self, slots: u64) {
+        self.count = self.count.wrapping_add(slots);
+        self.sides().0.count.store(self.count, Release);
+    }
+
+    /// The same, and returns whether it has asked for its bell.
     #[inline]
     #[must_use]
     pub(super) fn advance(&mut self, slots: u64) -> bool {
-        self.count = self.count.wrapping_add(slots);
+        self.pass(slots);
         let (mine, _) = self.sides();
-        mine.count.store(self.count, Release);
         fence(SeqCst);
         vsched_vdso::race::window();
         mine.is_awaited.load(Relaxed) != 0 && mine.is_awaited.swap(0, Relaxed) != 0

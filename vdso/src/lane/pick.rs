@@ -43,6 +43,12 @@ fn accepts(me: &vsched_carrier, task: &Task) -> bool {
     accepts < 0 || accepts == task.raw_priority() as i32
 }
 
+/// A task taken before the post is rung might only be parked, and keep this carrier.
+#[inline(always)]
+fn must_ring(me: &vsched_carrier, attention: u32) -> bool {
+    attention & VSCHED_ATTN_SYNC != 0 && me.post.load(Relaxed) != 0
+}
+
 #[cold]
 fn misplaced(me: &vsched_carrier, task: Ptr<Task>) -> Pick {
     me.task.store(task.as_raw().as_ptr() as u64, Relaxed);
@@ -87,7 +93,35 @@ impl Lane {
             }
             self.lock.unlock::<K>();
         }
-        self.pick_slowly::<K>(me, yielded)
+        self.pick_after_news::<K>(me, yielded)
+    }
+
+    /// The two halves of a hand-off that a bell rides on, which need not look at the tasks.
+    #[cold]
+    #[inline(never)]
+    fn pick_after_news<K: Kernel>(
+        &self,
+        me: &vsched_carrier,
+        yielded: Option<Ptr<Task>>,
+    ) -> Picked {
+        let attention = me.attention.load(Relaxed);
+        if yielded.is_some() {
+            return self.pick_slowly::<K>(me, yielded);
+        } else if attention == 0 {
+            // The grant gave it the event's key, and anything better since would have raised a flag.
+            let event = self.event_key();
+            if !event.is_none() && event == Key::load(&me.key) && me.task.load(Relaxed) == 0 {
+                return Pick::Events.into();
+            }
+        } else if attention & VSCHED_ATTN_HELD == 0
+            && must_ring(me, attention)
+            && self.lock.try_lock()
+        {
+            let pick = self.stand_down(me, Key::NONE);
+            self.lock.unlock::<K>();
+            return pick.into();
+        }
+        self.pick_slowly::<K>(me, None)
     }
 
     #[inline(always)]
@@ -147,9 +181,7 @@ impl Lane {
             self.ready.release(me.id.load(Relaxed));
             self.ready.publish();
         }
-        // A task taken before its post is rung might only be parked, and keep this carrier.
-        let must_ring = attention & VSCHED_ATTN_SYNC != 0 && me.post.load(Relaxed) != 0;
-        if attention & VSCHED_ATTN_MOVED != 0 || !self.is_holder(me) || must_ring {
+        if attention & VSCHED_ATTN_MOVED != 0 || !self.is_holder(me) || must_ring(me, attention) {
             me.attention.fetch_or(VSCHED_ATTN_RECHECK, Relaxed);
             return Step::Done(self.stand_down(me, below));
         }

@@ -152,10 +152,18 @@ impl Ready {
     pub(super) fn insert(&self, task: Ptr<Task>) {
         let key = task.key.get();
         let priority = key.priority() % VSCHED_PRIORITIES;
-        match self.ring(priority).back() {
-            Some(back) if key.lead(back.key.get()) < 0 => self.insert_out_of_turn(task),
-            _ => drop(self.append(task, priority)),
+        if self.is_behind_all(key) {
+            self.append(task, priority);
+        } else {
+            self.insert_out_of_turn(task);
         }
+    }
+
+    /// Whether no task in the ring of its priority has a later key than `key`.
+    #[inline(always)]
+    pub(super) fn is_behind_all(&self, key: Key) -> bool {
+        let back = self.ring(key.priority()).back();
+        back.is_none_or(|back| key.lead(back.key.get()) >= 0)
     }
 
     #[cold]

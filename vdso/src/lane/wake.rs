@@ -14,13 +14,38 @@ impl Lane {
     /// Queues `task`, which must be in no queue. `event` is the key of the event that woke it.
     #[inline(always)]
     pub fn wake<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>, event: Key) {
-        // The common case calls nothing, and so saves no registers.
+        if event.is_none() {
+            self.wake_in_turn::<K>(me, task, Key::NONE, |priority| Some(self.ticket(priority)));
+        } else {
+            self.wake_for_event::<K>(me, task, event);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wake_for_event<K: Kernel>(&self, me: Option<&vsched_carrier>, task: Ptr<Task>, event: Key) {
+        self.wake_in_turn::<K>(me, task, event, |priority| {
+            let is_last = event.priority() as usize == priority && self.ready.is_behind_all(event);
+            is_last.then_some(event)
+        });
+    }
+
+    /// The common case, which calls nothing and so saves no registers: `last_key` has a key that is
+    /// behind all others of the task's priority.
+    #[inline(always)]
+    fn wake_in_turn<K: Kernel>(
+        &self,
+        me: Option<&vsched_carrier>,
+        task: Ptr<Task>,
+        event: Key,
+        last_key: impl FnOnce(usize) -> Option<Key>,
+    ) {
         // RISC-V loads an atomic signed, and widening it would cost more than CPUs past 127 gain.
         let is_here = i32::from(task.value.cpu.load(Relaxed) as i8) == self.cpu as i32;
-        if event.is_none() && is_here && self.lock.try_lock() {
-            if self.ready.is_in_turn() {
-                let priority = task.priority();
-                let key = self.ticket(priority as usize);
+        if is_here && self.lock.try_lock() {
+            let priority = task.priority();
+            let is_in_turn = self.ready.is_in_turn();
+            if let Some(key) = is_in_turn.then(|| last_key(priority as usize)).flatten() {
                 task.key.set(key);
                 // Behind the lane's best task, it changes nothing that the arbiter knows.
                 if !self.ready.append(task, priority) {
