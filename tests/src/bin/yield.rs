@@ -4,8 +4,11 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 use vsched::Builder;
+use vsched::sync::WaitQueue;
+use vsched::task::Kind;
 use vsched_tests::cases;
 use vsched_tests::harness::{self, shared};
 use vsched_tests::kinds::{KINDS, at, in_order, pairings, start, yield_now};
@@ -14,6 +17,7 @@ fn main() {
     harness::main(cases![
         equals_take_turns,
         the_less_urgent_wait,
+        a_long_line_of_threads_keeps_its_order,
         waking_oneself_is_a_yield,
         an_inner_wait_loses_no_outer_wake,
         a_plain_thread_may_yield,
@@ -49,6 +53,39 @@ fn equals_take_turns() {
 
 fn the_less_urgent_wait() {
     assert_eq!(race([8, 7]), [2, 2, 2, 1, 1, 1].repeat(9));
+}
+
+/// Long enough for all of them to stay runnable in Linux, between the turns of an urgent thread.
+fn a_long_line_of_threads_keeps_its_order() {
+    const THREADS: u64 = 8;
+    const PERIOD: u64 = 6_000;
+    const PERIODS: u64 = 2;
+    static TURNS: AtomicU64 = AtomicU64::new(0);
+    static URGENT: WaitQueue = WaitQueue::new();
+
+    let take_turns = |place| async move {
+        for round in 0..PERIODS * PERIOD / THREADS {
+            let turn = TURNS.fetch_add(1, Relaxed);
+            assert_eq!(turn, round * THREADS + place);
+            if turn % PERIOD == PERIOD - 2 * THREADS {
+                URGENT.notify_one();
+            }
+            yield_now().await;
+        }
+    };
+    in_order(async {
+        vsched::task::current().set_priority(vsched::Priority::MOST_URGENT);
+        let urgent = start(Kind::Thread, at(6), async {
+            for period in 1..=PERIODS {
+                URGENT.wait().await;
+                assert_eq!(TURNS.load(Relaxed), period * PERIOD - 2 * THREADS + 1);
+            }
+        });
+        let line = (0..THREADS).map(|place| start(Kind::Thread, at(7), take_turns(place)));
+        for task in Vec::from_iter(line).into_iter().chain([urgent]) {
+            task.await.unwrap();
+        }
+    });
 }
 
 fn waking_oneself_is_a_yield() {
