@@ -14,6 +14,12 @@ use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::task::{Context, Poll};
 
+/// [`block_on`] out of line, so that a message which need not wait saves no registers for it.
+#[inline(never)]
+fn block_apart<F: Future>(start: impl FnOnce() -> F) -> F::Output {
+    block_on(start())
+}
+
 fn protocol<T: Message>(name: &str) -> Protocol {
     Protocol {
         name: name.into(),
@@ -90,7 +96,7 @@ impl<T: Message> Sender<T> {
     ) -> Result<()> {
         match found(self.link.poll_room(None))? {
             Some(()) => self.push(write),
-            None => block_on(self.send_with(write)),
+            None => block_apart(|| self.send_with(write)),
         }
     }
 
@@ -171,7 +177,7 @@ impl<T: Message> Receiver<T> {
     pub fn blocking_recv_with<R>(&mut self, read: impl FnOnce(View<'_>) -> R) -> Result<R> {
         match found(self.inbox.poll(None))? {
             Some(token) => self.pop(token, read),
-            None => block_on(self.recv_with(read)),
+            None => block_apart(|| self.recv_with(read)),
         }
     }
 

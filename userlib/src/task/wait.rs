@@ -65,10 +65,15 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     let Some(frame) = Frame::current() else {
         return me.with_bound(task, || task.drive(me, future, || me.block(task, false)));
     };
-    task.drive(me, future, || {
-        me.suspended(|| frame.pause(Pause::WAIT));
-        task.header().state.take_news();
-    })
+    task.drive(me, future, || pause_green(me, frame, task))
+}
+
+/// Apart, since a switch of stacks has its caller save the floating-point registers. Restoring them
+/// would have Linux save them again at each of a thread's hand-offs.
+#[inline(never)]
+fn pause_green(me: &Carrier, frame: &Frame, task: RawTask) {
+    me.suspended(|| frame.pause(Pause::WAIT));
+    task.header().state.take_news();
 }
 
 /// Waits for `future` in Linux, as a plain thread does.
