@@ -10,7 +10,7 @@ use std::{env, fs};
 use crate::load::Load;
 use crate::measure::{Figures, Lateness};
 use crate::report::{self, Line};
-use crate::rows::{ROWS, Row, Setting, VSCHED};
+use crate::rows::{self, Row, Setting, VSCHED};
 use crate::{Result, chart, process};
 
 /// Longer than the job of the latency rows, and shorter than the default slice.
@@ -37,8 +37,7 @@ pub fn compare(mode: Mode, names: &[&str], tsv: &str) -> Result {
         Mode::Icount => ("instructions", 1),
         Mode::Native | Mode::Smp => ("ns", 7),
     };
-    let mut rows: Vec<&Row> = ROWS
-        .iter()
+    let mut rows: Vec<&Row> = rows::all()
         .filter(|row| match mode {
             Mode::Icount => row.setting != Setting::TwoCpus,
             Mode::Native => row.setting == Setting::InProcess,
@@ -46,8 +45,8 @@ pub fn compare(mode: Mode, names: &[&str], tsv: &str) -> Result {
         })
         .collect();
     if !names.is_empty() {
-        let named = names.iter().map(|name| find_row(&rows, name));
-        rows = named.collect::<Result<_>>()?;
+        let named = names.iter().map(|name| find_rows(&rows, name));
+        rows = named.collect::<Result<Vec<_>>>()?.concat();
     }
 
     report::print_header(unit);
@@ -76,7 +75,7 @@ fn write(path: &Path, text: String) -> Result {
 
 /// Runs one measurement in this process and prints its figures, one a line.
 pub fn measure_here(row: &str, contestant: &str) -> Result {
-    let row = find_row(&ROWS.iter().collect::<Vec<_>>(), row)?;
+    let row = find_rows(&rows::all().collect::<Vec<_>>(), row)?[0];
     let Some((_, measure)) = row.contestants().find(|(name, _)| *name == contestant) else {
         let known: Vec<_> = row.contestants().map(|(name, _)| name).collect();
         let (row, known) = (row.name, known.join(" "));
@@ -117,12 +116,19 @@ pub fn measure_here(row: &str, contestant: &str) -> Result {
     Ok(())
 }
 
-fn find_row(rows: &[&'static Row], name: &str) -> Result<&'static Row> {
-    let found = rows.iter().copied().find(|row| row.name == name);
-    found.ok_or_else(|| {
+/// The row with `name`, or all that start with `CALLER/` or end with `/OPERATION`.
+fn find_rows(rows: &[&'static Row], name: &str) -> Result<Vec<&'static Row>> {
+    let matches = |row: &&Row| {
+        row.name == name
+            || name.ends_with('/') && row.name.starts_with(name)
+            || name.starts_with('/') && row.name.ends_with(name)
+    };
+    let found: Vec<_> = rows.iter().copied().filter(matches).collect();
+    if found.is_empty() {
         let known: Vec<_> = rows.iter().map(|row| row.name).collect();
-        format!("no row {name:?}; pick from: {}", known.join(" ")).into()
-    })
+        return Err(format!("no row {name:?}; pick from: {}", known.join(" ")).into());
+    }
+    Ok(found)
 }
 
 /// Contestants take turns, so that a slow spell of the host hits all alike.

@@ -2,7 +2,7 @@
 
 //! The two stopwatches: `Laps` for cost and `Delays` for lateness.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -30,7 +30,12 @@ pub struct Lateness {
 
 /// The monotonic clock, as the kernel's absolute timers take it.
 pub fn now() -> Duration {
-    let time = clock_gettime(ClockId::Monotonic);
+    read(ClockId::Monotonic)
+}
+
+#[inline(never)]
+fn read(clock: ClockId) -> Duration {
+    let time = clock_gettime(clock);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
@@ -41,7 +46,8 @@ pub struct Laps {
     next: u64,
     warm_up: u64,
     total: u64,
-    started: Instant,
+    clock: ClockId,
+    started: Duration,
     elapsed: Option<Duration>,
 }
 
@@ -52,8 +58,17 @@ impl Laps {
             next: 0,
             warm_up: total.div_ceil(10),
             total,
-            started: Instant::now(),
+            clock: ClockId::Monotonic,
+            started: Duration::ZERO,
             elapsed: None,
+        }
+    }
+
+    /// The same, by the CPU time of this process.
+    pub fn busy(total: u64) -> Self {
+        Self {
+            clock: ClockId::ProcessCPUTime,
+            ..Self::new(total)
         }
     }
 
@@ -68,16 +83,16 @@ impl Laps {
 impl Iterator for Laps {
     type Item = u64;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<u64> {
         let lap = self.next;
         if lap == self.total {
             mark::<STOP>();
-            self.elapsed = Some(self.started.elapsed());
+            self.elapsed = Some(read(self.clock) - self.started);
             return None;
         }
         if lap == self.warm_up {
-            self.started = Instant::now();
+            self.started = read(self.clock);
             mark::<START>();
         }
         self.next += 1;

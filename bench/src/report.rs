@@ -81,7 +81,7 @@ pub fn tsv(lines: &[Line], unit: &str) -> String {
 }
 
 fn print_cells([row, vsched, peer, value, ratio, target]: [&str; 6]) {
-    let line = format!("{row:<20}{vsched:>9}  {peer:<14}{value:>9}{ratio:>9}  {target}");
+    let line = format!("{row:<26}{vsched:>9}  {peer:<14}{value:>9}{ratio:>9}  {target}");
     println!("{}", line.trim_end());
 }
 

@@ -20,6 +20,7 @@ mod sizes;
 mod spawn;
 mod stream;
 mod thread_switch;
+mod wide;
 mod yielding;
 
 use crate::Result;
@@ -101,7 +102,11 @@ const CALL_PEERS: &[Contestant] = &[
     ("tokio", call::tokio),
 ];
 
-pub static ROWS: &[Row] = &[
+pub fn all() -> impl Iterator<Item = &'static Row> {
+    ROWS.iter().chain(wide::all())
+}
+
+static ROWS: &[Row] = &[
     Row {
         name: "yield",
         target: Some(4.0),

@@ -30,10 +30,12 @@ fn take_turn(task: u64) -> u64 {
     switched.into()
 }
 
-/// tokio reverses the order of its tasks each round, so one of them runs twice in a row.
-fn check(tasks: u64, switches: u64) {
+/// tokio reverses the order of its tasks each round, so one of them runs twice in a row. Under the
+/// fair policy, so may one that is behind.
+fn check(tasks: u64, switches: u64, is_fair: bool) {
+    let least = if is_fair { tasks * 3 / 4 } else { tasks - 1 };
     assert!(
-        switches >= (tasks - 1) * yields(tasks),
+        switches >= least * yields(tasks),
         "yields did not switch tasks"
     );
 }
@@ -56,7 +58,7 @@ fn green_thread(task: u64, yield_now: impl Fn()) -> u64 {
 }
 
 /// `spawn` starts a `coroutine`, and `output` unwraps what awaiting it gives.
-async fn coroutines<const TASKS: u64, H: Future>(
+async fn coroutines<const TASKS: u64, const IS_FAIR: bool, H: Future>(
     spawn: impl Fn(u64) -> H,
     output: impl Fn(H::Output) -> u64,
 ) -> Figures {
@@ -67,7 +69,7 @@ async fn coroutines<const TASKS: u64, H: Future>(
             let joined = task.await;
             switches += output(joined);
         }
-        check(TASKS, switches);
+        check(TASKS, switches, IS_FAIR);
     }
     laps.cost(TASKS * yields(TASKS))
 }
@@ -77,14 +79,16 @@ fn green_threads<H>(spawn: impl Fn(u64) -> H, join: impl Fn(H) -> u64) -> Figure
     let mut laps = Laps::new(LAPS);
     for _ in &mut laps {
         let tasks: Vec<_> = (0..GREEN_THREADS).map(&spawn).collect();
-        check(GREEN_THREADS, tasks.into_iter().map(&join).sum());
+        check(GREEN_THREADS, tasks.into_iter().map(&join).sum(), false);
     }
     laps.cost(GREEN_THREADS * yields(GREEN_THREADS))
 }
 
 pub fn vsched<const TASKS: u64>() -> Result<Figures> {
     let spawn = |task| vsched::spawn(coroutine::<TASKS, _>(task, vsched::yield_now));
-    on_vsched(async move { Ok(coroutines::<TASKS, _>(spawn, |joined| joined.unwrap()).await) })
+    on_vsched(
+        async move { Ok(coroutines::<TASKS, false, _>(spawn, |joined| joined.unwrap()).await) },
+    )
 }
 
 /// `yield-1m`: too many tasks to hide the cost of spawning them, so one round is
@@ -130,7 +134,7 @@ pub fn vsched_fair() -> Result<Figures> {
     let runtime = vsched::Runtime::builder()
         .policy(vsched::Policy::Fair)
         .build()?;
-    Ok(runtime.run(coroutines::<100, _>(spawn, |joined| joined.unwrap())))
+    Ok(runtime.run(coroutines::<100, true, _>(spawn, |joined| joined.unwrap())))
 }
 
 pub fn vsched_green() -> Result<Figures> {
@@ -142,13 +146,13 @@ pub fn vsched_green() -> Result<Figures> {
 pub fn tokio<const TASKS: u64>() -> Result<Figures> {
     let spawn = |task| tokio::spawn(coroutine::<TASKS, _>(task, tokio::task::yield_now));
     on_tokio(Drivers::None, async move {
-        Ok(coroutines::<TASKS, _>(spawn, |joined| joined.unwrap()).await)
+        Ok(coroutines::<TASKS, false, _>(spawn, |joined| joined.unwrap()).await)
     })
 }
 
 pub fn smol<const TASKS: u64>() -> Result<Figures> {
     Ok(on_smol(|executor| {
-        coroutines::<TASKS, _>(
+        coroutines::<TASKS, false, _>(
             |task| executor.spawn(coroutine::<TASKS, _>(task, future::yield_now)),
             |n| n,
         )
