@@ -3,6 +3,7 @@
 //! A seat, and the hand-off of the thread that has it. All but enrolling is async-signal-safe.
 
 use super::domain::Domain;
+use super::linger;
 use super::run_queue::{RunQueue, Userland};
 use super::thread::{self, Thread, Wakes};
 use rustix::io::Errno;
@@ -137,6 +138,20 @@ impl Carrier {
         if !is_seated {
             return Err(Errno::NOTCONN);
         }
+        let is_released = || seat.is_released.load(Acquire);
+        // A call that keeps the baton says nothing of how long waits are.
+        let has_timed_out =
+            !is_released() && linger::before(is_released, || self.sleep(timeout_ms));
+        if has_timed_out && self.with_arbiter(domain, |arbiter, host| arbiter.withdraw(seat, host))
+        {
+            return Err(Errno::TIMEDOUT);
+        }
+        Ok(())
+    }
+
+    /// Waits until its seat is released. Returns whether it has timed out.
+    fn sleep(&self, timeout_ms: u32) -> bool {
+        let seat = &self.seat;
         let timeout =
             (timeout_ms != 0).then(|| thread::timespec(u64::from(timeout_ms) * 1_000_000));
         let (mut has_slept, mut has_timed_out) = (false, false);
@@ -153,11 +168,7 @@ impl Carrier {
         if has_slept {
             self.wakes.note_own();
         }
-        if has_timed_out && self.with_arbiter(domain, |arbiter, host| arbiter.withdraw(seat, host))
-        {
-            return Err(Errno::TIMEDOUT);
-        }
-        Ok(())
+        has_timed_out
     }
 
     /// Its seat has been released.

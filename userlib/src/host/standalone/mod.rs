@@ -6,7 +6,7 @@
 //!
 //! | In the module | Here |
 //! | --- | --- |
-//! | A hand-off sleeps in an ioctl | It sleeps on a futex: [`carrier`] |
+//! | A hand-off sleeps in an ioctl | It sleeps on a futex, or yields: [`carrier`], [`linger`] |
 //! | Timers and other CPUs interrupt | They wake a thread on each CPU: [`keeper`] |
 //! | Callbacks on a file's wait queues | The keeper's epoll: [`watch`] |
 //! | Tracepoints see a carrier block | The tick reads its clock and `/proc`: [`thread`] |
@@ -16,6 +16,7 @@
 mod carrier;
 mod domain;
 mod keeper;
+mod linger;
 mod run_queue;
 mod thread;
 mod watch;
