@@ -684,10 +684,14 @@ void __vsched_wake(struct vsched_local *local, struct vsched_carrier *self,
 struct vsched_task *__vsched_pick(struct vsched_local *local, struct vsched_carrier *self,
 				  struct vsched_task *yielded);
 
+/* Under VSCHED_POLICY_FAIR: __vsched_charge() of @yielded and then the same, but sooner. */
+struct vsched_task *__vsched_pick_fair(struct vsched_local *local, struct vsched_carrier *self,
+				       struct vsched_task *yielded);
+
 /*
- * The same for a carrier that nests, on top of a task whose key is @below. With
- * nothing to run it restores that key, and sets VSCHED_ATTN_RECHECK if it must
- * hand off before resuming that task.
+ * __vsched_pick() for a carrier that nests, on top of a task whose key is
+ * @below. With nothing to run it restores that key, and sets
+ * VSCHED_ATTN_RECHECK if it must hand off before resuming that task.
  */
 struct vsched_task *__vsched_pick_above(struct vsched_local *local, struct vsched_carrier *self,
 					struct vsched_task *yielded, __u64 below);

@@ -8,7 +8,7 @@
 use crate::Priority;
 use crate::carrier::Carrier;
 use crate::runtime::Member;
-use crate::task::Kind;
+use crate::task::{Kind, RawTask};
 use crate::time::nanoseconds;
 use std::ptr::NonNull;
 use std::sync::LazyLock;
@@ -42,8 +42,8 @@ pub(crate) fn note_wait<'a>(wait: impl FnOnce() -> Wait<'a>) {
 /// A named task's place in the ledger. Dropping it closes the account.
 pub(crate) struct Entry {
     member: NonNull<Member>,
-    /// `None` if the ledger was full.
-    index: Option<u32>,
+    /// That of its account, or `None` if the ledger was full.
+    pub(crate) number: Option<u16>,
 }
 
 // SAFETY: The pointer is a borrow of the member, which is `Sync`.
@@ -55,9 +55,9 @@ unsafe impl Sync for Entry {}
 #[derive(Clone, Copy)]
 pub(crate) struct Account<'a> {
     member: &'a Member,
-    ledger: &'a vsched_ledger,
     words: &'a vsched_account,
-    index: u32,
+    /// Its index plus 1.
+    number: u32,
 }
 
 /// There is none in a forked child, or without the module.
@@ -87,7 +87,7 @@ impl Entry {
         account.inspect(|account| account.fill(name, kind, priority));
         Self {
             member: member.into(),
-            index: account.map(|account| account.index),
+            number: account.map(|account| account.number as u16),
         }
     }
 
@@ -96,16 +96,11 @@ impl Entry {
         // SAFETY: The caller of `open` has vouched for it.
         unsafe { self.member.as_ref() }
     }
-
-    #[inline]
-    pub(crate) fn account(&self) -> Option<Account<'_>> {
-        Account::at(self.member(), self.index?)
-    }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        if let Some(account) = self.account() {
+        if let Some(account) = Account::of(self.member(), self.number.unwrap_or(0).into()) {
             account.words.state.store(VSCHED_ACCOUNT_FREE, Release);
         }
         if let Some(ledger) = ledger(self.member()) {
@@ -115,15 +110,19 @@ impl Drop for Entry {
 }
 
 impl<'a> Account<'a> {
+    /// The account with `number`, unless that is 0.
     #[inline]
-    fn at(member: &'a Member, index: u32) -> Option<Self> {
-        let ledger = ledger(member)?;
-        Some(Self {
+    pub(crate) fn of(member: &'a Member, number: u32) -> Option<Self> {
+        (number != 0).then(|| ledger(member).map(|ledger| Self::at(member, ledger, number)))?
+    }
+
+    #[inline]
+    fn at(member: &'a Member, ledger: &'a vsched_ledger, number: u32) -> Self {
+        Self {
             member,
-            ledger,
-            words: ledger.accounts.get(index as usize)?,
-            index,
-        })
+            words: &ledger.accounts[(number.wrapping_sub(1) % VSCHED_ACCOUNTS) as usize],
+            number,
+        }
     }
 
     /// Takes accounts in turn, so that a trace can still name a task that has just ended.
@@ -135,7 +134,7 @@ impl<'a> Account<'a> {
         let next = |_| ledger.opened.fetch_add(1, Relaxed) as u32 % VSCHED_ACCOUNTS;
         let (free, taken) = (VSCHED_ACCOUNT_FREE, VSCHED_ACCOUNT_READY);
         (0..VSCHED_ACCOUNTS)
-            .filter_map(|round| Self::at(member, next(round)))
+            .map(|round| Self::at(member, ledger, next(round) + 1))
             .find(|account| {
                 let state = &account.words.state;
                 state
@@ -154,10 +153,11 @@ impl<'a> Account<'a> {
         while !name.is_char_boundary(cut) {
             cut -= 1;
         }
-        let bytes = name.bytes().take(cut).chain(std::iter::repeat(0));
-        for (slot, byte) in words.name.iter().zip(bytes) {
+        let (text, padding) = words.name.split_at(cut);
+        for (slot, byte) in text.iter().zip(name.bytes()) {
             slot.store(byte, Relaxed);
         }
+        padding.iter().for_each(|slot| slot.store(0, Relaxed));
         let kind = match kind {
             Kind::Coroutine => VSCHED_KIND_COROUTINE,
             Kind::Thread => VSCHED_KIND_THREAD,
@@ -200,20 +200,21 @@ impl<'a> Account<'a> {
 
     #[inline]
     fn trace(self, state: u32, time: u64) {
-        if time < self.member.lane(0).queue().traced_until.load(Relaxed) {
-            self.record(state, time);
+        if time < self.member.first_queue().traced_until.load(Relaxed) {
+            Self::record(self.member, self.number, state, time);
         }
     }
 
     #[cold]
-    fn record(self, state: u32, time: u64) {
-        let (words, records) = (self.words, &self.ledger.records);
-        let count = self.ledger.record_count.fetch_add(1, Relaxed);
+    fn record(member: &'a Member, number: u32, state: u32, time: u64) {
+        let Some(ledger) = ledger(member) else { return };
+        let (words, records) = (Self::at(member, ledger, number).words, &ledger.records);
+        let count = ledger.record_count.fetch_add(1, Relaxed);
         let record = &records[count as usize % records.len()];
         record.number.store(0, Relaxed);
         fence(Release);
         record.time.store(time, Relaxed);
-        record.account.store(self.index, Relaxed);
+        record.account.store(number - 1, Relaxed);
         record.serial.store(words.serial.load(Relaxed), Relaxed);
         record.priority.store(words.priority.load(Relaxed), Relaxed);
         record.carrier.store(words.carrier.load(Relaxed), Relaxed);
@@ -226,6 +227,7 @@ impl<'a> Account<'a> {
     /// Its task has been woken, by `waker` if that is a carrier.
     ///
     /// An event waits for the baton before it wakes anything, and that time is the task's too.
+    #[inline]
     pub(crate) fn wake(self, waker: Option<&Carrier>) {
         let now = cycles();
         let ready = match waker.filter(|me| me.task().is_none()) {
@@ -238,6 +240,7 @@ impl<'a> Account<'a> {
     }
 
     /// The cycle counter at its deadline, if that has passed.
+    #[inline(never)]
     fn deadline_before(self, now: u64) -> Option<u64> {
         if !self.waits(VSCHED_WAIT_TIMER) {
             return None;
@@ -253,7 +256,7 @@ impl<'a> Account<'a> {
         self.words.waits.load(Relaxed) & flag as u16 != 0
     }
 
-    #[cold]
+    #[inline]
     fn wait_for(self, wait: Wait<'_>) {
         let words = self.words;
         let flag = match wait {
@@ -265,7 +268,7 @@ impl<'a> Account<'a> {
             }
             Wait::Join(other) => {
                 let other = other.filter(|other| std::ptr::eq(other.member, self.member));
-                let joins = other.map_or(0, |other| other.index + 1);
+                let joins = other.map_or(0, |other| other.number);
                 words.joins.store(joins as u16, Relaxed);
                 VSCHED_WAIT_JOIN
             }
@@ -283,16 +286,8 @@ impl<'a> Account<'a> {
             .store(words.waits.load(Relaxed) | flag as u16, Relaxed);
     }
 
-    /// `me`, which is in a section, has picked its task.
-    #[inline]
-    pub(crate) fn begin_turn(self, me: &Carrier) {
-        self.words.waits.store(0, Relaxed);
-        add(&self.words.turns, 1);
-        self.resume_turn(me);
-    }
-
-    /// The same, after [`Carrier::end_turn`] in the middle of a turn.
-    #[inline]
+    /// Its task runs on `me` from now, as after [`Carrier::end_turn`] in the middle of a turn.
+    #[inline(always)]
     pub(crate) fn resume_turn(self, me: &Carrier) {
         let (words, shared, now) = (self.words, me.shared(), cycles());
         let queued = now.saturating_sub(words.since.load(Relaxed));
@@ -304,17 +299,33 @@ impl<'a> Account<'a> {
         shared.counted.store(now, Relaxed);
         shared.ran.store(0, Relaxed);
         shared.queued.store(0, Relaxed);
-        shared.account.store(self.index + 1, Release);
+        shared.account.store(self.number, Release);
         self.enter(VSCHED_ACCOUNT_RUNNING, now);
     }
 }
 
 impl Carrier {
     /// The account of the task that it runs. For other tasks, this is one branch.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn account(&self) -> Option<Account<'_>> {
-        let index = self.shared().account.load(Relaxed).checked_sub(1)?;
-        Account::at(&self.member, index)
+        self.account_at(self.shared().account.load(Relaxed))
+    }
+
+    #[inline(always)]
+    fn account_at(&self, number: u32) -> Option<Account<'_>> {
+        let ledger = self.member.host.attach.ledger as *const vsched_ledger;
+        // SAFETY: An account has come from a ledger, and a carrier is never in a forked child.
+        (number != 0).then(|| Account::at(&self.member, unsafe { &*ledger }, number))
+    }
+
+    /// In a section: it has picked `task`, which may have an account.
+    #[inline(always)]
+    pub(crate) fn begin_turn(&self, task: RawTask) {
+        if let Some(account) = self.account_at(task.account_number()) {
+            account.words.waits.store(0, Relaxed);
+            add(&account.words.turns, 1);
+            account.resume_turn(self);
+        }
     }
 
     /// Notes what its task will be woken by.
@@ -326,7 +337,7 @@ impl Carrier {
     }
 
     /// In a section: if its task has an account, ends the turn there and has it enter `state`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end_turn(&self, state: u32) -> Option<Account<'_>> {
         let (account, shared) = (self.account()?, self.shared());
         shared.account.store(0, Relaxed);

@@ -126,6 +126,14 @@ calls! {
         lane.pick::<K>(me, yielded)
     }
 
+    __vsched_pick_fair = fn pick_fair(
+        lane: &Lane,
+        me: &vsched_carrier,
+        yielded: Option<Ptr<Task>>,
+    ) -> Picked {
+        lane.pick_fair::<K>(me, yielded)
+    }
+
     __vsched_pick_above = fn pick_above(
         lane: &Lane,
         me: &vsched_carrier,

@@ -12,9 +12,9 @@ pub trait Kernel {
     fn hand_off(handle: i32, carrier: u32, timeout_ms: u32) -> i32;
     /// `VSCHED_IOC_KICK`.
     fn kick(handle: i32, cpu: u32, carrier: u32) -> i32;
-    /// Sleeps if `word` is `value`. It may return for no reason.
+    /// Sleeps if `word` is `value`, for about a millisecond at most.
     fn wait(word: &AtomicU32, value: u32);
-    /// Wakes a thread that waits on `word`.
+    /// Wakes the threads that wait on `word`.
     fn wake(word: &AtomicU32);
 }
 
@@ -29,11 +29,17 @@ impl Linux {
     }
 
     #[inline]
-    fn futex(word: &AtomicU32, operation: usize, value: u32) {
+    fn futex(word: &AtomicU32, operation: usize, value: u32, timeout: Option<&[u64; 2]>) {
         const PRIVATE: usize = 128;
         let word = core::ptr::from_ref(word) as usize;
-        // SAFETY: Waiting and waking only read `word`, and there is no timeout to point to.
-        unsafe { syscall(SYS_FUTEX, [word, operation | PRIVATE, value as usize, 0]) };
+        let timeout = timeout.map_or(0, |time| core::ptr::from_ref(time) as usize);
+        // SAFETY: Waiting and waking only read `word` and `timeout`, which is a `timespec`.
+        unsafe {
+            syscall(
+                SYS_FUTEX,
+                [word, operation | PRIVATE, value as usize, timeout],
+            )
+        };
     }
 }
 
@@ -53,12 +59,12 @@ impl Kernel for Linux {
     #[inline]
     fn wait(word: &AtomicU32, value: u32) {
         const FUTEX_WAIT: usize = 0;
-        Self::futex(word, FUTEX_WAIT, value);
+        Self::futex(word, FUTEX_WAIT, value, Some(&[0, 1_000_000]));
     }
 
     #[inline]
     fn wake(word: &AtomicU32) {
         const FUTEX_WAKE: usize = 1;
-        Self::futex(word, FUTEX_WAKE, 1);
+        Self::futex(word, FUTEX_WAKE, i32::MAX as u32, None);
     }
 }

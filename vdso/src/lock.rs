@@ -1,33 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! A lock that is private to one member, and sleeps when contended.
+//!
+//! Taking it is one atomic update, and freeing it is a plain store, since on a real CPU such updates
+//! are most of what a turn costs. The price is that the holder may look for sleepers before other
+//! CPUs see that store. So a waiter raises its flag, and spins again before it sleeps, which gives
+//! the store time to arrive. If even that is too short, the sleep times out.
 
 use crate::kernel::Kernel;
-use crate::sync::{AtomicU32, Ordering::*, spin_loop};
-
-const FREE: u32 = 0;
-const HELD: u32 = 1;
-const CONTENDED: u32 = 2;
+use crate::sync::{AtomicU32, Ordering, Ordering::*, compiler_fence, fence, spin_loop};
 
 /// Long enough for an owner on another CPU to finish with a queue.
-const SPINS: u32 = if cfg!(loom) { 1 } else { 200 };
+const SPINS: u32 = if cfg!(loom) { 1 } else { 100 };
 
 /// A carrier takes it only in a section, and so is never parked with it. All zeros is free.
 #[derive(Default)]
-pub struct RawLock(AtomicU32);
+pub struct RawLock {
+    is_held: AtomicU32,
+    /// Waiters sleep on it. Whoever clears it wakes them all.
+    is_wanted: AtomicU32,
+}
 
 impl RawLock {
     /// A free lock.
     pub const fn new() -> Self {
-        Self(AtomicU32::new(FREE))
+        Self {
+            is_held: AtomicU32::new(0),
+            is_wanted: AtomicU32::new(0),
+        }
     }
 
     /// Takes the lock if it is free.
     #[inline]
     #[must_use]
     pub fn try_lock(&self) -> bool {
-        // One instruction where a compare-and-swap is a loop. It keeps `CONTENDED` as it is.
-        self.0.fetch_or(HELD, Acquire) == FREE
+        self.is_held.swap(1, Acquire) == 0
     }
 
     /// Takes the lock.
@@ -41,22 +48,45 @@ impl RawLock {
     #[cold]
     #[inline(never)]
     fn lock_contended<K: Kernel>(&self) {
-        for _ in 0..SPINS {
-            spin_loop();
-            if self.0.load(Relaxed) == FREE && self.try_lock() {
-                return;
+        loop {
+            for _ in 0..SPINS {
+                if self.is_held.load(Relaxed) == 0 && self.try_lock() {
+                    return;
+                }
+                spin_loop();
             }
-        }
-        while self.0.swap(HELD | CONTENDED, Acquire) != FREE {
-            K::wait(&self.0, HELD | CONTENDED);
+            // If another waiter has raised it, that one looks at the lock again on behalf of both.
+            if self.is_wanted.swap(1, Relaxed) == 1 {
+                K::wait(&self.is_wanted, 1);
+            }
+            fence(SeqCst);
         }
     }
 
-    /// Frees the lock, which the caller must hold.
+    /// Frees the lock, which the caller must hold. Its memory must outlast the call.
     #[inline]
     pub fn unlock<K: Kernel>(&self) {
-        if self.0.swap(FREE, Release) != HELD {
-            K::wake(&self.0);
+        self.unlock_around::<K>(|| compiler_fence(SeqCst));
+    }
+
+    /// A model passes a real fence as `barrier`, to stand for a store that arrives in time.
+    #[inline(always)]
+    pub(crate) fn unlock_around<K: Kernel>(&self, barrier: impl FnOnce()) {
+        clear(&self.is_held, Release);
+        barrier();
+        if self.is_wanted.load(Relaxed) != 0 {
+            clear(&self.is_wanted, Relaxed);
+            K::wake(&self.is_wanted);
         }
+    }
+}
+
+#[inline(always)]
+fn clear(word: &AtomicU32, order: Ordering) {
+    if cfg!(loom) {
+        // loom would let a store come between another thread's swap and the value that it read.
+        word.swap(0, order);
+    } else {
+        word.store(0, order);
     }
 }

@@ -8,7 +8,7 @@
 
 use crate::arch;
 use crate::key::Key;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::sync::{AtomicU64, Ordering::Relaxed, increment};
 use vsched_uapi::*;
 
 /// How tasks of equal priority take turns.
@@ -92,7 +92,8 @@ pub fn ticket(hints: &vsched_hints, priority: u32) -> Key {
 #[inline(always)]
 pub(crate) fn take_ticket(clock: &AtomicU64, priority: u32) -> Key {
     // A clock keeps its priority above the count, so that a ticket is a key as it comes.
-    let ticket = Key(clock.fetch_add(1, Relaxed));
+    // Two CPUs that draw at the same moment may tie. Within one lane, its lock prevents that.
+    let ticket = Key(increment(clock));
     if ticket.priority() == priority {
         ticket
     } else {
@@ -112,26 +113,38 @@ fn relabel(clock: &AtomicU64, ticket: Key, priority: u32) -> Key {
 /// Under the fair policy: `key` is the best of its priority, and `carrier` starts to run it.
 #[inline]
 pub fn start(hints: &vsched_hints, carrier: &vsched_carrier, key: Key) {
+    follow(hints, key);
+    carrier.since.store(arch::cycles(), Relaxed);
+}
+
+/// The part of [`start`] that is left for a carrier which has just been charged.
+#[inline]
+pub(crate) fn follow(hints: &vsched_hints, key: Key) {
     let clock = clock(hints, key.priority());
     if key.lead(Key::load(clock)) > 0 {
         key.store(clock);
     }
-    carrier.since.store(arch::cycles(), Relaxed);
 }
 
 /// Under the fair policy: adds the time since the last charge to `carrier`'s key.
 #[inline]
 pub fn charge(carrier: &vsched_carrier) -> Key {
+    let (old, new) = spend(carrier);
+    replace_key(carrier, old, new);
+    new
+}
+
+/// `carrier`'s key without the time since the last charge, and with it.
+#[inline]
+pub(crate) fn spend(carrier: &vsched_carrier) -> (Key, Key) {
     let now = arch::cycles();
     let cycles = now.wrapping_sub(carrier.since.load(Relaxed));
     carrier.since.store(now, Relaxed);
     let nice = (carrier.nice.load(Relaxed) as usize).min(COSTS.len() - 1);
     // Counters are coarse, and a run too short to measure must still cost its turn.
-    let cost = (cycles.min(u32::MAX.into()) * u64::from(COSTS[nice])).div_ceil(1024);
+    let cost = cycles.min(u32::MAX.into()) * u64::from(COSTS[nice]) / 1024 + 1;
     let old = Key::load(&carrier.key);
-    let new = old.advanced(cost.max(1));
-    replace_key(carrier, old, new);
-    new
+    (old, old.advanced(cost))
 }
 
 /// Changes `carrier`'s key, unless another CPU has just changed its priority.

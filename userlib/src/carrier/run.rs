@@ -17,21 +17,27 @@ use vsched_vdso::node::Ptr;
 pub(super) type PickCall =
     unsafe extern "C" fn(&Core, &vsched_carrier, Option<Ptr<Task>>) -> Picked;
 
-/// The pick of the fair policy, which charges a task that yields, and of a carrier that nests, which
-/// can change lanes beneath a task. The others' yields then have nothing to test.
+/// The pick of a carrier that nests, which can change lanes beneath a task. The others' yields then
+/// have nothing to test.
 ///
 /// # Safety
 ///
 /// See `__vsched_pick`. The caller must be a carrier.
-pub(super) unsafe extern "C" fn pick_in_full(
+pub(super) unsafe extern "C" fn pick_nesting(
     core: &Core,
     seat: &vsched_carrier,
     yielded: Option<Ptr<Task>>,
 ) -> Picked {
     let me = Carrier::current().expect("only a carrier picks");
-    yielded.inspect(|&task| me.charge(RawTask::from_node(task)));
+    let has_moved = |task: &Ptr<Task>| u32::from(task.value.cpu.load(Relaxed)) != me.lane().cpu;
     // SAFETY: The caller vouches for it.
-    unsafe { (me.member.calls.pick_above)(core, seat, yielded, Key::NONE) }
+    unsafe {
+        let Some(task) = yielded.filter(has_moved) else {
+            return (me.member.calls.pick)(core, seat, yielded);
+        };
+        me.charge(RawTask::from_node(task));
+        (me.member.calls.pick_above)(core, seat, yielded, Key::NONE)
+    }
 }
 
 impl Carrier {

@@ -13,16 +13,25 @@ use vsched_vdso::key::Key;
 /// A stretch of the runtime's own code, in which the calling carrier, if any, is not parked.
 pub(crate) struct Section(Option<NonNull<Carrier>>);
 
+/// Only the carrier's own CPU acts on the word, so keeping the compiler in order is enough.
+#[inline(always)]
+fn set_section(seat: &vsched_carrier, section: u32) {
+    compiler_fence(SeqCst);
+    seat.section.store(section, Relaxed);
+    compiler_fence(SeqCst);
+}
+
 impl Section {
     #[inline]
     pub(crate) fn enter() -> Self {
-        let me = Carrier::current();
-        if let Some(me) = me {
-            let section = &me.shared().section;
-            section.store(section.load(Relaxed) + 1, Relaxed);
-            compiler_fence(SeqCst);
-        }
-        Self(me.map(NonNull::from))
+        Carrier::current().map_or(Self(None), Self::on)
+    }
+
+    /// The same, for a caller that has found its carrier.
+    #[inline]
+    pub(crate) fn on(me: &Carrier) -> Self {
+        set_section(me.shared(), me.section() + 1);
+        Self(Some(me.into()))
     }
 
     /// The section that `me` is already in, as it is between tasks.
@@ -48,9 +57,7 @@ impl Section {
     #[inline]
     pub(crate) fn end_before_waiting(self) {
         if let Some(me) = std::mem::ManuallyDrop::new(self).carrier() {
-            let section = &me.shared().section;
-            compiler_fence(SeqCst);
-            section.store(section.load(Relaxed) - 1, Relaxed);
+            set_section(me.shared(), me.section() - 1);
         }
     }
 
@@ -82,11 +89,7 @@ impl Drop for Section {
     fn drop(&mut self) {
         if let Some(me) = self.carrier() {
             let shared = me.shared();
-            compiler_fence(SeqCst);
-            shared
-                .section
-                .store(shared.section.load(Relaxed) - 1, Relaxed);
-            compiler_fence(SeqCst);
+            set_section(shared, me.section() - 1);
             if shared.attention.load(Relaxed) & VSCHED_ATTN_RECHECK != 0 {
                 me.attend_slowly();
             }
@@ -101,15 +104,8 @@ impl Carrier {
     }
 
     #[inline]
-    fn set_section(&self, section: u32) {
-        compiler_fence(SeqCst);
-        self.shared().section.store(section, Relaxed);
-        compiler_fence(SeqCst);
-    }
-
-    #[inline]
     pub(super) fn open(&self) {
-        self.set_section(VSCHED_SECTION_OPEN);
+        set_section(self.shared(), VSCHED_SECTION_OPEN);
     }
 
     #[inline]
@@ -119,9 +115,7 @@ impl Carrier {
 
     #[inline(always)]
     fn close_at(&self, seat: &vsched_carrier) {
-        compiler_fence(SeqCst);
-        seat.section.store(0, Relaxed);
-        compiler_fence(SeqCst);
+        set_section(seat, 0);
         if seat.attention.load(Relaxed) != 0 {
             self.attend_slowly();
         }
@@ -138,9 +132,7 @@ impl Carrier {
     pub(super) fn as_task_at<R>(&self, seat: &vsched_carrier, work: impl FnOnce() -> R) -> R {
         self.close_at(seat);
         let result = work();
-        compiler_fence(SeqCst);
-        seat.section.store(VSCHED_SECTION_OPEN, Relaxed);
-        compiler_fence(SeqCst);
+        set_section(seat, VSCHED_SECTION_OPEN);
         result
     }
 
@@ -170,7 +162,7 @@ impl Carrier {
     /// Returns once its task holds the baton again. This is async-signal-safe.
     pub(super) fn give_way(&self) {
         while self.needs_attention() {
-            self.set_section(1);
+            set_section(self.shared(), 1);
             if self.post.role.nests() {
                 crate::unwind::abort_on_unwind(|| self.run_above());
             }
@@ -180,7 +172,7 @@ impl Carrier {
                 self.shared().attention.store(0, Relaxed);
             }
             self.offer(false);
-            self.set_section(0);
+            set_section(self.shared(), 0);
         }
     }
 

@@ -19,6 +19,9 @@ use vsched_vdso::key::Key;
 /// How long a starter offers its CPU before it sleeps, which costs it the baton.
 const YIELDS: u32 = 2000;
 
+/// How a new carrier's thread tells its starter that it has a seat, or why not.
+type Birth = Arc<OnceLock<Result<Arc<Post>>>>;
+
 impl Member {
     /// Starts a carrier on `lane`, and returns once it waits for work.
     ///
@@ -30,8 +33,29 @@ impl Member {
         name: Option<&str>,
         stack_size: Option<usize>,
     ) -> Result<Arc<Post>> {
-        self.check_running()?;
         let _section = Section::enter();
+        self.await_carrier(&self.launch_carrier(role, lane, name, stack_size)?)
+    }
+
+    /// Starts `count` general carriers on each of the member's CPUs, all at once.
+    pub(crate) fn start_crew(&self, count: u32) -> Result<()> {
+        let _section = Section::enter();
+        let cpus = (0..count).flat_map(|_| self.cpus.iter());
+        let launch = |cpu| self.launch_carrier(Role::General, self.lane(cpu), None, None);
+        let births = cpus.map(launch).collect::<Result<Vec<_>>>()?;
+        births
+            .iter()
+            .try_for_each(|birth| self.await_carrier(birth).map(drop))
+    }
+
+    fn launch_carrier(
+        &self,
+        role: Role,
+        lane: &Lane,
+        name: Option<&str>,
+        stack_size: Option<usize>,
+    ) -> Result<Birth> {
+        self.check_running()?;
         let name = name.map_or_else(
             || format!("vsched/{}", lane.cpu),
             |name| name.replace('\0', " "),
@@ -47,7 +71,10 @@ impl Member {
             // The builder has shown that the process may.
             let _ = set_fifo(thread.as_pthread_t(), priority);
         }
+        Ok(birth)
+    }
 
+    fn await_carrier(&self, birth: &Birth) -> Result<Arc<Post>> {
         // It starts on our CPUs, since an urgent task may never leave it a moment on its own.
         let has_settled = || match birth.get() {
             Some(Ok(post)) => self.has_settled(post),
@@ -103,7 +130,7 @@ pub(crate) fn set_fifo(thread: libc::pthread_t, priority: u8) -> io::Result<()> 
 }
 
 /// The whole life of a carrier's thread.
-fn live(member: Arc<Member>, role: Role, cpu: u32, birth: Arc<OnceLock<Result<Arc<Post>>>>) {
+fn live(member: Arc<Member>, role: Role, cpu: u32, birth: Birth) {
     signal::unblock();
     // Nested tasks run in the handler, and share the thread's own stack.
     let stack = if role.nests() {
@@ -149,8 +176,8 @@ impl Carrier {
             member: member.clone(),
             post,
             core: Cell::new(member.lane(cpu).core().into()),
-            pick: if member.is_fair || role.nests() {
-                run::pick_in_full
+            pick: if role.nests() {
+                run::pick_nesting
             } else {
                 member.calls.pick
             },

@@ -105,7 +105,7 @@ impl Carrier {
             self.reroute();
             return None;
         }
-        task.account().inspect(|account| account.begin_turn(self));
+        self.begin_turn(task);
         if task.kind() == Kind::Green {
             return self.run_green_thread(task, care.is_aborted());
         }
@@ -227,7 +227,7 @@ impl Carrier {
                     }
                 }
                 if task.begin().is_some() {
-                    task.account().inspect(|account| account.begin_turn(self));
+                    self.begin_turn(task);
                 }
             })
         });

@@ -10,9 +10,8 @@ mod overflow;
 mod stack;
 
 use crate::carrier::{Carrier, Role};
-use crate::runtime::shut_down;
 use crate::task::{Kind, inherited, spawn_here, started};
-use crate::{Builder, Error, ErrorKind, JoinHandle};
+use crate::{Builder, JoinHandle};
 
 #[doc(no_inline)]
 pub use crate::thread::{sleep, sleep_until, yield_now};
@@ -47,19 +46,8 @@ pub unsafe fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static
     started(unsafe {
         match Carrier::current().filter(is_home) {
             Some(me) => Green::new(&me.member, DEFAULT_STACK_SIZE, work)
-                .and_then(|green| spawn_here(Kind::Green, green).map_err(|_| refusal(me))),
+                .and_then(|green| spawn_here(me, Kind::Green, inherited(Some(me)), green)),
             None => Builder::new().spawn_green(work),
         }
     })
-}
-
-#[cold]
-fn refusal(me: &Carrier) -> Error {
-    if me.lane().slab.lock().is_closed() {
-        return shut_down();
-    }
-    Error::new(
-        ErrorKind::Limit,
-        "cannot map memory for it: raise RLIMIT_AS or vm.max_map_count",
-    )
 }

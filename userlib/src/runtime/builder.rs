@@ -4,7 +4,7 @@
 
 use super::member::{Member, Options};
 use super::{CpuRequest, Handle, Runtime};
-use crate::carrier::{self, Carrier, Role};
+use crate::carrier::{self, Carrier};
 use crate::host::{Host, Request};
 use crate::task::checked_stack_size;
 use crate::{Error, ErrorKind, Policy, Result};
@@ -215,12 +215,9 @@ impl RuntimeBuilder {
         // If a carrier cannot start, dropping this ends those that have.
         let runtime = Runtime(Handle(Member::new(host, calls, cpus, options)?));
         let member = runtime.handle().member();
-        for lane in cpus.iter().map(|cpu| member.lane(cpu)) {
-            for _ in 0..self.spare_carriers.unwrap_or(1) {
-                member.start_carrier(Role::General, lane, None, None)?;
-            }
-            member.set_open(lane, true);
-        }
+        member.start_crew(self.spare_carriers.unwrap_or(1))?;
+        cpus.iter()
+            .for_each(|cpu| member.set_open(member.lane(cpu), true));
         Ok(runtime)
     }
 

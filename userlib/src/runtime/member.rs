@@ -29,6 +29,7 @@ pub(crate) struct Options {
 
 /// Its handles, its carriers and the memory of its tasks keep it alive.
 pub(crate) struct Member {
+    /// Its `pick` is that of the domain's policy.
     pub(crate) calls: Calls,
     pub(crate) is_fair: bool,
     /// Whether a task has more than one CPU to choose from, or ever had.
@@ -70,9 +71,11 @@ impl Member {
         // SAFETY: The calls are the host's, and the member drops it after the lanes.
         let lanes = (0..host.attach.cpus).map(|cpu| unsafe { Lane::new(&host, &calls, cpu) });
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
+        let is_fair = host.attach.settings.policy == VSCHED_POLICY_FAIR;
+        let pick = if is_fair { calls.pick_fair } else { calls.pick };
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
-            calls,
-            is_fair: host.attach.settings.policy == VSCHED_POLICY_FAIR,
+            calls: Calls { pick, ..calls },
+            is_fair,
             spreads: AtomicBool::new(false),
             open: SharedCpuMask::default(),
             cpus,
@@ -157,6 +160,13 @@ impl Member {
     pub(crate) fn any_lane(&self) -> &Lane {
         let cpu = self.open_cpus().iter().next();
         self.lane(cpu.unwrap_or_default())
+    }
+
+    /// The run queue of CPU 0, for what is the same in all.
+    #[inline]
+    pub(crate) fn first_queue(&self) -> &vsched_queue {
+        // SAFETY: The array has an element for each CPU, and lives as long as the host.
+        unsafe { &*(self.host.attach.queues as *const vsched_queue) }
     }
 
     /// The shared words of the carrier `id`, which must have been enrolled.

@@ -5,6 +5,7 @@
 use super::{MutexGuard, WaitQueue};
 use crate::block_on;
 use crate::time::{Duration, Elapsed, timeout};
+use std::future::poll_fn;
 use std::mem;
 use std::pin::pin;
 
@@ -91,9 +92,14 @@ impl Condvar {
 
     async fn notified<T: ?Sized>(&self, guard: MutexGuard<'_, T>) {
         let mut wait = pin!(self.0.wait());
-        wait.as_mut().enable();
-        drop(guard);
-        wait.await;
+        let mut guard = Some(guard);
+        // The first poll joins the queue.
+        poll_fn(|context| {
+            let poll = wait.as_mut().poll(context);
+            drop(guard.take());
+            poll
+        })
+        .await;
     }
 
     async fn pass_on_if_dropped<F: Future>(&self, future: F) -> F::Output {

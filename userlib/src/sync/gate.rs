@@ -50,7 +50,7 @@ pub(super) struct State<R: Resource> {
 
 impl<R: Resource> State<R> {
     /// Takes what `claim` asks for, unless somebody waits who is at least as urgent as the caller.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_take(&mut self, claim: &R::Claim) -> Result<(), Refusal> {
         if self.is_closed {
             return Err(Refusal::Closed);
@@ -122,7 +122,7 @@ impl<R: Resource> Gate<R> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_acquire(&self, claim: &R::Claim) -> Result<(), Refusal> {
         self.0.lock().try_take(claim)
     }
@@ -136,7 +136,7 @@ impl<R: Resource> Gate<R> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&self, claim: &R::Claim) {
         self.change(|state| state.resource.give_back(claim));
     }

@@ -6,9 +6,10 @@
 //! it, it queues there again at the new priority, and so lends that on in turn.
 
 use super::gate::{Gate, Resource};
-use crate::task::{self, Loan, Task};
+use crate::task::{self, Loan, RawTask, Task};
 use crate::{Priority, block_on};
 use std::cell::UnsafeCell;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::{error, fmt};
@@ -45,10 +46,11 @@ impl Resource for Option<Holder> {
 
     #[inline]
     fn take(&mut self, task: &Option<Task>) {
-        self.get_or_insert_with(|| Holder {
+        // It has no holder to drop.
+        mem::forget(self.replace(Holder {
             task: task.clone(),
             loan: None,
-        });
+        }));
     }
 
     #[inline]
@@ -67,6 +69,18 @@ impl Resource for Option<Holder> {
                 *loan = first.map(|priority| (priority, task.lend(priority)));
             }
         }
+    }
+}
+
+impl Gate<Option<Holder>> {
+    fn try_lock(&self) -> Result<(), TryLockError> {
+        // The caller keeps its own task alive.
+        let task = ManuallyDrop::new(RawTask::current().map(Task));
+        self.try_acquire(&task).map_err(|_| TryLockError(()))
+    }
+
+    fn unlock(&self) {
+        self.release(&None);
     }
 }
 
@@ -142,8 +156,7 @@ impl<T: ?Sized> Mutex<T> {
 
     #[inline]
     fn try_acquire(&self) -> Result<(), TryLockError> {
-        let taken = self.gate.try_acquire(&task::try_current());
-        taken.map_err(|_| TryLockError(()))
+        self.gate.try_lock()
     }
 }
 
@@ -203,7 +216,7 @@ macro_rules! impl_guard {
         impl<T: ?Sized> Drop for $guard {
             #[inline]
             fn drop(&mut self) {
-                self.0.gate.release(&None);
+                self.0.gate.unlock();
             }
         }
 

@@ -19,7 +19,13 @@ pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
         sender: None,
         receiver: None,
     }));
-    (Sender(Some(state.clone())), Receiver(state))
+    (
+        Sender(Some(state.clone())),
+        Receiver {
+            state,
+            is_done: false,
+        },
+    )
 }
 
 /// Each end has one owner, so neither needs a queue.
@@ -91,7 +97,11 @@ impl<T> Drop for Sender<T> {
 
 /// The receiving end of a [`channel`]: a future of the message.
 #[must_use = "it receives only if it is awaited"]
-pub struct Receiver<T>(Arc<Lock<State<T>>>);
+pub struct Receiver<T> {
+    state: Arc<Lock<State<T>>>,
+    /// It has seen the channel closed, and so need not close it.
+    is_done: bool,
+}
 
 impl<T> Receiver<T> {
     /// The blocking form of awaiting it.
@@ -101,12 +111,12 @@ impl<T> Receiver<T> {
 
     /// The message, if it has been sent.
     pub fn try_recv(&mut self) -> Result<T, TryRecvError> {
-        self.0.lock().take()
+        self.state.lock().take()
     }
 
     /// Refuses the message, unless it has been sent already.
     pub fn close(&mut self) {
-        let _waker = wake_after(&self.0, |state| {
+        let _waker = wake_after(&self.state, |state| {
             state.is_closed = true;
             (state.receiver.take(), state.sender.take())
         });
@@ -118,7 +128,9 @@ impl<T> Future for Receiver<T> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut registration = Registration::new(context.waker());
-        let mut state = self.0.lock();
+        let this = self.get_mut();
+        let mut state = this.state.lock();
+        this.is_done = state.is_closed;
         match state.take() {
             Err(TryRecvError::Empty) => {
                 registration.store(&mut state.receiver);
@@ -131,7 +143,9 @@ impl<T> Future for Receiver<T> {
 
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
-        self.close();
+        if !self.is_done {
+            self.close();
+        }
     }
 }
 

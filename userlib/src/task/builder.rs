@@ -31,23 +31,23 @@ pub fn spawn<F>(future: F) -> JoinHandle<F::Output>
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    match spawn_here(Kind::Coroutine, future) {
-        Ok(handle) => handle,
-        Err(future) => spawn_slowly(future),
+    match Carrier::current() {
+        Some(me) => started(spawn_here(me, Kind::Coroutine, inherited(Some(me)), future)),
+        None => spawn_slowly(future),
     }
 }
 
-/// The quick way to start a task with default settings, from a task. It gives `body` back if it
-/// cannot. A green thread's home is the calling carrier.
+/// The quick way for a task to start one that has no setting but its priority. A green thread's home
+/// is `me`, the calling carrier.
 #[inline(always)]
-pub(crate) fn spawn_here<B: Body>(kind: Kind, body: B) -> Result<JoinHandle<B::Output>, B> {
-    let section = Section::enter();
-    let Some(me) = section.carrier() else {
-        return Err(body);
-    };
-    let Ok(task) = reserve::<B>(me.lane(), &section, kind, inherited(Some(me))) else {
-        return Err(body);
-    };
+pub(crate) fn spawn_here<B: Body>(
+    me: &Carrier,
+    kind: Kind,
+    priority: Priority,
+    body: B,
+) -> Result<JoinHandle<B::Output>> {
+    let section = Section::on(me);
+    let task = reserve::<B>(me.lane(), &section, kind, priority)?;
     if kind == Kind::Green {
         me.post.admit();
         task.bind(me.id());
@@ -170,11 +170,25 @@ impl Builder {
     }
 
     /// Starts `future` as a coroutine.
+    #[inline]
     pub fn spawn<F>(self, future: F) -> Result<JoinHandle<F::Output>>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        self.planned(|member, plan| plan.start(member, Kind::Coroutine, 0, future))
+        match (&self, Carrier::current()) {
+            (
+                Self {
+                    name: None,
+                    priority: Some(priority),
+                    nice: 0,
+                    cpus: None,
+                    stack_size: None,
+                    runtime: None,
+                },
+                Some(me),
+            ) => spawn_here(me, Kind::Coroutine, *priority, future),
+            _ => self.planned(|member, plan| plan.start(member, Kind::Coroutine, 0, future)),
+        }
     }
 
     /// See [`spawn_blocking`].
@@ -325,7 +339,8 @@ impl Plan {
             let extras = Box::into_raw(Box::new(extras));
             task.header().extras.store(extras, Release);
         }
-        if task.account().is_some() {
+        if let Some(number) = task.extras().and_then(Extras::account_number) {
+            task.header().account.store(number, Relaxed);
             task.header().state.set(ACCOUNTED);
         }
         if let Some(cpus) = self.affinity {
@@ -361,6 +376,7 @@ pub(super) fn header(
         base: AtomicU16::new(priority.get()),
         kind,
         size: size as u16,
+        account: AtomicU16::new(0),
     }
 }
 

@@ -42,6 +42,11 @@ impl Extras {
             ..Self::default()
         }
     }
+
+    #[inline]
+    pub(super) fn account_number(&self) -> Option<u16> {
+        self.entry.as_ref()?.number
+    }
 }
 
 /// Priority that a task has been lent. It runs at least that urgently until this is dropped.
@@ -76,7 +81,13 @@ impl RawTask {
 
     #[inline]
     pub(crate) fn account(&self) -> Option<Account<'_>> {
-        self.extras()?.entry.as_ref()?.account()
+        Account::of(self.member(), self.account_number())
+    }
+
+    /// The number of its account, or 0.
+    #[inline]
+    pub(crate) fn account_number(self) -> u32 {
+        self.header().account.load(Relaxed).into()
     }
 
     fn extras_or_new(&self) -> &Extras {

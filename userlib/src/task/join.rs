@@ -3,7 +3,7 @@
 //! Waiting for a task's result.
 
 use super::cell::{Outcome, Place};
-use super::state::{COMPLETE, HANDLE, JOINER};
+use super::state::{COMPLETE, DELIVERY, HANDLE};
 use super::{RawTask, Task};
 use crate::ledger::{Wait, note_wait};
 use std::any::{Any, type_name};
@@ -96,30 +96,30 @@ impl<T> JoinHandle<T> {
     fn detach(task: RawTask) -> bool {
         let header = task.header();
         // A waker left behind could be that of a task which holds this one's last reference.
-        if header.state.change_unless_complete(JOINER, 0) {
-            // SAFETY: `JOINER` is clear.
+        if header.state.change_unless_complete(DELIVERY, 0) {
+            // SAFETY: `DELIVERY` is clear.
             drop(unsafe { (*header.joiner.get()).take() });
         }
-        header.state.change_unless_complete(HANDLE, 0)
+        header.state.change_unless_complete(HANDLE, DELIVERY)
     }
 
     /// Has `waker` woken when the task ends. Returns false if it has ended.
     fn register(task: RawTask, waker: &Waker) -> bool {
         let header = task.header();
         let joiner = header.joiner.get();
-        // SAFETY: Only we write the waker, and the task reads it only while `JOINER` is set.
+        // SAFETY: Only we write the waker, and the task reads it only while `DELIVERY` is set.
         unsafe {
-            if header.state.load() & JOINER != 0 {
+            if header.state.load() & DELIVERY != 0 {
                 if (*joiner).as_ref().is_some_and(|it| it.will_wake(waker)) {
                     return true;
                 }
-                if !header.state.change_unless_complete(JOINER, 0) {
+                if !header.state.change_unless_complete(DELIVERY, 0) {
                     return false;
                 }
             }
             *joiner = Some(waker.clone());
         }
-        header.state.change_unless_complete(0, JOINER)
+        header.state.change_unless_complete(0, DELIVERY)
     }
 
     /// Gives `Ok` once the task has ended.

@@ -23,7 +23,7 @@ pub(super) struct Header {
     pub(super) vtable: &'static Vtable,
     /// The lane whose slab it came from, of a member that the task's memory keeps alive.
     pub(super) origin: NonNull<Lane>,
-    /// The handle writes it while `JOINER` is clear.
+    /// The handle writes it while `DELIVERY` is clear.
     pub(super) joiner: UnsafeCell<Option<Waker>>,
     pub(super) extras: AtomicPtr<Extras>,
     /// Its priority, loans aside.
@@ -31,6 +31,8 @@ pub(super) struct Header {
     pub(super) kind: Kind,
     /// The bytes of its slot, or 0 if it is static.
     pub(super) size: u16,
+    /// The number of its account in the ledger, or 0.
+    pub(super) account: AtomicU16,
 }
 
 #[cfg(not(loom))]
@@ -213,7 +215,7 @@ impl RawTask {
             return None;
         }
         // A green thread takes its own news, and only after a wait: a yield must leave it.
-        if word & state::GREEN == 0 {
+        if word & state::GREEN == 0 && word & (state::NOTIFIED | state::REPINNED) != 0 {
             word = state.take_news();
         }
         (word & Care::ALL != 0).then_some(Care(word))
@@ -262,22 +264,19 @@ impl RawTask {
         }
         // What runs from here on cannot wait as this task.
         me.shared().task.store(0, Relaxed);
-        let earlier = self.header().state.set(state::COMPLETE);
-        if earlier & (state::HANDLE | state::JOINER) != state::HANDLE {
-            // SAFETY: We have just completed it.
-            unsafe { self.deliver(me, section, earlier & state::HANDLE != 0) };
+        if self.header().state.complete() & state::DELIVERY != 0 {
+            // SAFETY: We have just completed it, and so have that share.
+            unsafe { self.deliver(me, section) };
         }
-        // SAFETY: This is the runtime's share.
-        unsafe { self.release(state::OWNED) };
     }
 
     /// Wakes its joiner, or drops its result if it has no handle.
     ///
     /// # Safety
     ///
-    /// The caller must just have completed it, and still own it.
+    /// The caller must just have completed it. This gives up its `DELIVERY`.
     #[inline(never)]
-    unsafe fn deliver(self, me: &Carrier, section: &Section, has_handle: bool) {
+    unsafe fn deliver(self, me: &Carrier, section: &Section) {
         // The panic hook has reported a panic in any of this, and there is nobody else to tell.
         let as_task = |work: &dyn Fn()| {
             let work = || drop(catch_unwind(AssertUnwindSafe(work)));
@@ -288,25 +287,24 @@ impl RawTask {
                 me.as_task(work)
             }
         };
-        if !has_handle {
-            // SAFETY: The result is ours.
-            return as_task(&|| unsafe { (self.header().vtable.drop_result)(self) });
-        }
         // SAFETY: Once the task is complete, the handle cannot take its waker back.
-        let Some(joiner) = (unsafe { &*self.header().joiner.get() }) else {
-            return;
-        };
-        // A joiner of ours is queued from here, where a more urgent one preempts nothing.
-        match waker::task_of(joiner) {
-            Some(task) => task.wake_in(section),
-            None => as_task(&|| joiner.wake_by_ref()),
+        match unsafe { &*self.header().joiner.get() } {
+            // A joiner of ours is queued from here, where a more urgent one preempts nothing.
+            Some(joiner) => match waker::task_of(joiner) {
+                Some(task) => task.wake_in(section),
+                None => as_task(&|| joiner.wake_by_ref()),
+            },
+            // SAFETY: It has no handle, so the result is ours.
+            None => as_task(&|| unsafe { (self.header().vtable.drop_result)(self) }),
         }
+        // SAFETY: The caller has passed us that share.
+        unsafe { self.release(state::DELIVERY) };
     }
 
     /// # Safety
     ///
     /// The caller must own `share` of it, and not use it afterwards.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn release(self, share: u64) {
         if self.header().state.release(share) {
             // SAFETY: That was the last share.
@@ -317,7 +315,7 @@ impl RawTask {
     /// # Safety
     ///
     /// Nothing else may refer to it.
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn destroy(self) {
         let header = self.header();
         // SAFETY: The task is ours alone, and its result is gone.

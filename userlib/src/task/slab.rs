@@ -102,10 +102,6 @@ impl Slab {
         Ok(unsafe { pages.start().byte_add(*used - size) })
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
-        self.is_closed
-    }
-
     /// Refuses new tasks. From now on its tasks keep `member`, whose slab it is, alive.
     pub(crate) fn close(&mut self, member: &Arc<Member>) {
         self.is_closed = true;
@@ -166,22 +162,19 @@ pub(super) unsafe fn free(task: RawTask) {
 /// See [`free`].
 #[inline(never)]
 unsafe fn free_elsewhere(task: RawTask) {
-    if task.member().host.is_inherited() {
+    let member = task.member();
+    if member.host.is_inherited() {
         return;
     }
-    let owner = task.origin().slab.within(&Section::enter(), |slab| {
+    // The task may be all that keeps the member, which must outlast the unlocking.
+    let _member = Carrier::of(member).is_none().then(|| member.share());
+    let _owner = task.origin().slab.within(&Section::enter(), |slab| {
         if !slab.is_closed {
             // SAFETY: The caller vouches for the task.
             unsafe { slab.push(task) };
             return None;
         }
         slab.slots -= 1;
-        // Our own reference, since the member must outlast the unlocking.
-        if slab.slots == 0 {
-            slab.owner.take()
-        } else {
-            slab.owner.clone()
-        }
+        slab.owner.take_if(|_| slab.slots == 0)
     });
-    drop(owner);
 }

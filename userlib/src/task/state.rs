@@ -17,23 +17,24 @@ pub(super) const AWAKE: u64 = ACTIVE | NOTIFIED;
 /// Its result is stored, and belongs to its handle if it has one.
 pub(super) const COMPLETE: u64 = 1 << 2;
 pub(super) const ABORTED: u64 = 1 << 3;
-/// Its joiner's waker is stored, and only read while this is set.
-pub(super) const JOINER: u64 = 1 << 4;
 /// It has an affinity.
-pub(super) const PINNED: u64 = 1 << 5;
+pub(super) const PINNED: u64 = 1 << 4;
 /// Its affinity has changed since its turn began.
-pub(super) const REPINNED: u64 = 1 << 6;
+pub(super) const REPINNED: u64 = 1 << 5;
 /// It has had to run outside its affinity.
-pub(super) const DISPLACED: u64 = 1 << 7;
+pub(super) const DISPLACED: u64 = 1 << 6;
 /// It has an account in the ledger.
-pub(super) const ACCOUNTED: u64 = 1 << 8;
+pub(super) const ACCOUNTED: u64 = 1 << 7;
 /// It is a green thread.
-pub(super) const GREEN: u64 = 1 << 9;
+pub(super) const GREEN: u64 = 1 << 8;
 
 // Each of the rest keeps its memory.
 
 /// The runtime has not finished with it.
-pub(super) const OWNED: u64 = 1 << 10;
+pub(super) const OWNED: u64 = 1 << 9;
+/// Its end needs an answer: its joiner's waker is stored, and only read while this is set, or it has
+/// no handle to take its result. Once it is complete, this share is its runner's.
+pub(super) const DELIVERY: u64 = 1 << 10;
 /// Its `JoinHandle` exists.
 pub(super) const HANDLE: u64 = 1 << 11;
 /// One waker or `Task`. The count cannot overflow in a machine's lifetime.
@@ -92,6 +93,12 @@ impl State {
         is_asleep
     }
 
+    /// Its result is stored, and its runner gives up `OWNED`. Returns the earlier word.
+    #[inline]
+    pub(super) fn complete(&self) -> u64 {
+        self.0.fetch_sub(OWNED - COMPLETE, AcqRel)
+    }
+
     /// Clears and sets flags, unless the task is complete.
     #[inline]
     pub(super) fn change_unless_complete(&self, clear: u64, set: u64) -> bool {
@@ -110,10 +117,12 @@ impl State {
         self.0.fetch_update(Acquire, Relaxed, acquired).is_ok()
     }
 
-    /// Gives up `OWNED`, `HANDLE` or a `REFERENCE`. Returns whether the caller must free the task.
+    /// Gives up any share but `OWNED`. Returns whether the caller must free the task.
     #[inline]
     pub(super) fn release(&self, share: u64) -> bool {
-        self.0.fetch_sub(share, AcqRel) - share < OWNED
+        // A handle mostly goes last, and nobody can take a share who has none.
+        share == HANDLE && self.load() < HANDLE + OWNED
+            || self.0.fetch_sub(share, AcqRel) - share < OWNED
     }
 }
 
@@ -152,24 +161,43 @@ mod loom_tests {
 
     #[test]
     fn one_side_gets_the_result_and_one_frees() {
-        loom::model(|| {
-            let shared = Arc::new((State::spawned(0), UnsafeCell::new(0)));
-            let handle = thread::spawn({
-                let shared = shared.clone();
-                move || {
-                    if shared.0.change_unless_complete(HANDLE | JOINER, 0) {
-                        return false;
-                    }
-                    shared.1.with_mut(|result| *as_mut(result) += 1);
-                    shared.0.release(HANDLE)
+        handle_against_the_end(|state| state.change_unless_complete(HANDLE, DELIVERY));
+        handle_against_the_end(|state| {
+            state.change_unless_complete(0, DELIVERY);
+            while state.load() & COMPLETE == 0 {
+                thread::yield_now();
+            }
+            false
+        });
+    }
+
+    /// `detaches` says whether the handle has gone without the result. A waker goes meanwhile.
+    fn handle_against_the_end(detaches: fn(&State) -> bool) {
+        loom::model(move || {
+            let shared = Arc::new((State::spawned(REFERENCE), UnsafeCell::new(0)));
+            let release = |(state, result): &(State, UnsafeCell<u32>), share| {
+                let frees = state.release(share);
+                if frees {
+                    result.with_mut(|result| assert_eq!(*as_mut(result), 11));
+                }
+                frees
+            };
+            let (for_handle, for_waker) = (shared.clone(), shared.clone());
+            let handle = thread::spawn(move || {
+                !detaches(&for_handle.0) && {
+                    for_handle.1.with_mut(|result| *as_mut(result) += 1);
+                    release(&for_handle, HANDLE)
                 }
             });
+            let waker = thread::spawn(move || release(&for_waker, REFERENCE));
             shared.1.with_mut(|result| *as_mut(result) = 10);
-            if shared.0.set(COMPLETE) & HANDLE == 0 {
+            let earlier = shared.0.complete();
+            if earlier & HANDLE == 0 {
                 shared.1.with_mut(|result| *as_mut(result) += 1);
             }
-            assert_ne!(shared.0.release(OWNED), handle.join().unwrap());
-            shared.1.with_mut(|result| assert_eq!(*as_mut(result), 11));
+            let runner = earlier & DELIVERY != 0 && release(&shared, DELIVERY);
+            let frees = [runner, handle.join().unwrap(), waker.join().unwrap()];
+            assert_eq!(frees.iter().filter(|&&frees| frees).count(), 1);
         });
     }
 
@@ -181,14 +209,14 @@ mod loom_tests {
             let task = thread::spawn({
                 let shared = shared.clone();
                 move || {
-                    let has_joiner = shared.0.set(COMPLETE) & JOINER != 0;
+                    let has_joiner = shared.0.complete() & DELIVERY != 0;
                     has_joiner.then(|| shared.1.with_mut(|waker| *as_mut(waker)))
                 }
             });
             let waits = [1, 2].into_iter().all(|waker| {
-                state.change_unless_complete(JOINER, 0) && {
+                state.change_unless_complete(DELIVERY, 0) && {
                     joiner.with_mut(|slot| *as_mut(slot) = waker);
-                    state.change_unless_complete(0, JOINER)
+                    state.change_unless_complete(0, DELIVERY)
                 }
             });
             assert_eq!(task.join().unwrap() == Some(2), waits);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 use core::arch::{asm, x86_64::_rdtsc};
+use core::sync::atomic::AtomicU64;
 
 pub(crate) const SYS_IOCTL: usize = 16;
 pub(crate) const SYS_FUTEX: usize = 202;
@@ -15,11 +16,24 @@ core::arch::global_asm!(
     "int3",
 );
 
+/// A typical rate of [`cycles`].
+pub(crate) const CYCLES_PER_US: i64 = 3000;
+
 /// A counter of steady but unknown rate, the same in user space and in the kernel.
 #[inline]
 pub fn cycles() -> u64 {
     // SAFETY: Every x86-64 processor has the instruction.
     unsafe { _rdtsc() }
+}
+
+/// Adds 1 to `word`, and returns what it was. It is atomic on this CPU, but may undo what another
+/// adds at the same moment.
+#[inline]
+pub fn increment(word: &AtomicU64) -> u64 {
+    let mut value = 1;
+    // SAFETY: To other CPUs this is a relaxed load and a relaxed store of `word`.
+    unsafe { asm!("xadd [{}], {}", in(reg) word.as_ptr(), inout(reg) value, options(nostack)) };
+    value
 }
 
 /// # Safety

@@ -65,31 +65,58 @@ impl Lane {
         if news == 0 && self.lock.try_lock() {
             if let Some(task) = yielded {
                 let priority = task.raw_priority();
-                let ring = self.ready.ring_in_turn(priority);
+                let ring = self.ready.ring_in_turn(priority as i16);
                 let next = ring
                     .and_then(Ring::front)
-                    .filter(|next| self.is_due(me, next));
+                    .filter(|next| self.is_due(me, next, priority));
                 if let (Some(ring), Some(next)) = (ring, next) {
                     task.key.set(self.ticket(priority));
                     Ready::cycle(&shared, ring, next, task);
                     return self.leave_with::<K>(me, next);
                 }
+                if self.ready.is_in_turn() && self.is_alone(me, &task, priority) {
+                    task.key.set(self.ticket(priority));
+                    return self.leave_with::<K>(me, task);
+                }
             } else if self.ready.is_in_turn() {
-                match self.ready.front() {
-                    Some(next) if self.is_due(me, &next) => {
-                        self.ready.pop(next);
-                        next.key.get().store(&self.hints.running);
+                return self.pick_front::<K>(me, |_| {});
+            }
+            self.lock.unlock::<K>();
+        }
+        self.pick_after_news::<K>(me, yielded)
+    }
+
+    /// The same under the fair policy, where it first charges `yielded`.
+    #[inline(always)]
+    pub fn pick_fair<K: Kernel>(&self, me: &vsched_carrier, yielded: Option<Ptr<Task>>) -> Picked {
+        // The carrier's own key is about to be replaced.
+        yielded.inspect(|task| task.key.set(policy::spend(me).1));
+        let shared = self.shared;
+        let news = me.attention.load(Relaxed) | shared.events.load(Relaxed);
+        if news == 0 && self.lock.try_lock() {
+            match yielded {
+                _ if !self.ready.is_in_rings() => {}
+                None => return self.pick_front::<K>(me, |next| self.start_fair(me, next)),
+                Some(task) if task.key.get().priority() as usize == task.raw_priority() => {
+                    let priority = task.raw_priority();
+                    let ring = self.ready.ring_behind(task.key.get());
+                    let next = ring
+                        .and_then(Ring::front)
+                        .filter(|next| self.is_due(me, next, priority));
+                    let next = match (ring, next) {
+                        (Some(ring), Some(next)) => {
+                            Ready::cycle(&shared, ring, next, task);
+                            Some(next)
+                        }
+                        _ => self.is_alone(me, &task, priority).then_some(task),
+                    };
+                    if let Some(next) = next {
+                        policy::follow(&self.hints, next.key.get());
+                        me.nice.store(next.value.nice.load(Relaxed).into(), Relaxed);
                         return self.leave_with::<K>(me, next);
                     }
-                    Some(next) if self.is_in_the_way(me, &next) => {}
-                    // Since we last looked, a task may have been held for us and lent us its key.
-                    _ if me.attention.load(Relaxed) != 0 => {}
-                    _ => {
-                        let pick = self.stand_down(me, Key::NONE);
-                        self.lock.unlock::<K>();
-                        return pick.into();
-                    }
                 }
+                Some(_) => {}
             }
             self.lock.unlock::<K>();
         }
@@ -124,6 +151,38 @@ impl Lane {
         self.pick_slowly::<K>(me, None)
     }
 
+    /// Picks and unlocks, when no task has yielded and the best is the front of the first ring.
+    #[inline(always)]
+    fn pick_front<K: Kernel>(&self, me: &vsched_carrier, start: impl FnOnce(&Task)) -> Picked {
+        match self.ready.front() {
+            Some(next) if self.is_due(me, &next, self.ready.first()) => {
+                self.ready.pop(next);
+                next.key.get().store(&self.hints.running);
+                start(&next);
+                self.leave_with::<K>(me, next)
+            }
+            // Since we last looked, a task may have been held for us and lent us its key.
+            front
+                if front.is_some_and(|next| self.is_in_the_way(me, &next))
+                    || me.attention.load(Relaxed) != 0 =>
+            {
+                self.lock.unlock::<K>();
+                self.pick_slowly::<K>(me, None)
+            }
+            _ => {
+                let pick = self.stand_down(me, Key::NONE);
+                self.lock.unlock::<K>();
+                pick.into()
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn start_fair(&self, me: &vsched_carrier, task: &Task) {
+        me.nice.store(task.value.nice.load(Relaxed).into(), Relaxed);
+        policy::start(&self.hints, me, task.key.get());
+    }
+
     #[inline(always)]
     fn leave_with<K: Kernel>(&self, me: &vsched_carrier, task: Ptr<Task>) -> Picked {
         self.run(me, task);
@@ -137,13 +196,19 @@ impl Lane {
         self.pick_above::<K>(me, yielded, Key::NONE).into()
     }
 
-    /// Whether `me` is to run `task`, the front of the first ring.
+    /// Whether `me` is to run `task`, the front of the first ring, which is that of `priority`.
     #[inline(always)]
-    fn is_due(&self, me: &vsched_carrier, task: &Task) -> bool {
+    fn is_due(&self, me: &vsched_carrier, task: &Task, priority: usize) -> bool {
         let rival = Key::load(&self.queue.rival);
-        let is_ahead =
-            rival.priority() as usize > self.ready.first() || !rival.before(task.key.get());
+        let is_ahead = rival.priority() as usize > priority || !rival.before(task.key.get());
         is_ahead && accepts(me, task)
+    }
+
+    /// Whether `task`, which has yielded, runs on because no ring and no rival is as urgent.
+    #[inline(always)]
+    fn is_alone(&self, me: &vsched_carrier, task: &Task, priority: usize) -> bool {
+        let rival = Key::load(&self.queue.rival).priority() as usize;
+        priority < self.ready.first() && priority < rival && accepts(me, task)
     }
 
     /// [`Self::pick`] in full, among the tasks that preempt `below`.
@@ -274,8 +339,7 @@ impl Lane {
         self.run(me, task);
         task.key.get().store(&self.hints.running);
         if self.policy == Policy::Fair {
-            me.nice.store(task.value.nice.load(Relaxed).into(), Relaxed);
-            policy::start(&self.hints, me, task.key.get());
+            self.start_fair(me, &task);
         }
         Pick::Task(task)
     }

@@ -22,17 +22,31 @@ const IN_RING: u16 = VSCHED_MAX_CARRIERS as u16;
 const IN_HEAP: u16 = IN_RING + 1;
 const HELD: u16 = IN_RING + 2;
 
+/// Tasks whose virtual runtimes are this close take turns as they come, which needs no sorting. Each
+/// keeps its own runtime, so one that falls further behind is still made good.
+const FAIR_SLACK: i64 = 25 * crate::arch::CYCLES_PER_US;
+
+/// Where the best task is. A yield tests both halves in one comparison.
+#[repr(C, align(8))]
+struct Head {
+    /// The most urgent priority whose ring has tasks, or `VSCHED_PRIORITIES`. The bitmap has only
+    /// the others, so that a lane with one priority never touches it.
+    first: Cell<u32>,
+    /// 1 if the best task may not be the front of the first ring, or a turn needs more than a
+    /// ticket: that is, if the heap has tasks or the policy is fair. Otherwise 0.
+    is_irregular: Cell<u32>,
+}
+
+const _: () = assert!(cfg!(target_endian = "little"));
+
 /// The lane's lock guards all of it.
 #[repr(C)]
 pub(super) struct Ready {
     shared: Ptr<vsched_lane>,
-    /// The most urgent priority whose ring has tasks, or `VSCHED_PRIORITIES`. The bitmap has only
-    /// the others, so that a lane with one priority never touches it.
-    first: Cell<usize>,
-    /// Whether the best task may not be the front of the first ring, or a turn needs more than a
-    /// ticket: that is, whether the heap has tasks or the policy is fair.
-    is_irregular: Cell<bool>,
-    is_fair: bool,
+    head: Head,
+    /// Under the fair policy, how far a key may be before that of a ring's last task and still queue
+    /// behind it. Otherwise 0.
+    slack: i64,
     out_of_turn: Heap<Key, super::TaskInfo>,
     /// Tasks whose carrier is busy. They must not hide the tasks behind them.
     held: Tasks,
@@ -43,10 +57,10 @@ pub(super) struct Ready {
 impl Ready {
     /// Completes a zeroed queue.
     pub(super) fn init(&mut self, shared: Ptr<vsched_lane>, is_fair: bool) {
-        self.is_fair = is_fair;
-        self.is_irregular.set(is_fair);
+        self.slack = if is_fair { FAIR_SLACK } else { 0 };
+        self.head.is_irregular.set(is_fair.into());
         self.shared = shared;
-        self.first.set(VSCHED_PRIORITIES as usize);
+        self.head.first.set(VSCHED_PRIORITIES);
     }
 
     #[inline]
@@ -57,7 +71,7 @@ impl Ready {
     #[inline]
     fn first_ring(&self) -> &Tasks {
         // SAFETY: `first` is a priority or `VSCHED_PRIORITIES`, and each of those has a ring.
-        unsafe { self.rings.get_unchecked(self.first.get()) }
+        unsafe { self.rings.get_unchecked(self.first()) }
     }
 
     #[inline]
@@ -77,13 +91,13 @@ impl Ready {
     /// The most urgent priority whose ring has tasks, or `VSCHED_PRIORITIES`.
     #[inline]
     pub(super) fn first(&self) -> usize {
-        self.first.get()
+        self.head.first.get() as usize
     }
 
     /// Whether the best task is [`Self::front`], and tickets alone decide the order.
     #[inline]
     pub(super) fn is_in_turn(&self) -> bool {
-        !self.is_irregular.get()
+        self.head.is_irregular.get() == 0
     }
 
     #[inline]
@@ -93,8 +107,30 @@ impl Ready {
 
     /// The ring of `priority`, if its front is the best task.
     #[inline(always)]
-    pub(super) fn ring_in_turn(&self, priority: usize) -> Option<&Tasks> {
-        (self.first() == priority && self.is_in_turn()).then(|| self.first_ring())
+    pub(super) fn ring_in_turn(&self, priority: i16) -> Option<&Tasks> {
+        // SAFETY: It is as large and as aligned as that, and has no padding.
+        let both = unsafe { core::ptr::from_ref(&self.head).cast::<u64>().read() } as usize;
+        // SAFETY: No `i16` widens to a high half of 1, so this is then `first`, which has a ring.
+        (both == priority as usize).then(|| unsafe { self.rings.get_unchecked(both) })
+    }
+
+    /// Whether the best task is [`Self::front`], under any policy.
+    #[inline]
+    pub(super) fn is_in_rings(&self) -> bool {
+        self.out_of_turn.top().is_none()
+    }
+
+    /// The first ring, if a task with `key` belongs at its back.
+    #[inline(always)]
+    pub(super) fn ring_behind(&self, key: Key) -> Option<&Tasks> {
+        let ring = (self.head.first.get() == key.priority()).then(|| self.first_ring())?;
+        (!self.overtakes(key, ring)).then_some(ring)
+    }
+
+    #[inline(always)]
+    fn overtakes(&self, key: Key, ring: &Tasks) -> bool {
+        ring.back()
+            .is_some_and(|back| back.key.get().lead(key) > self.slack)
     }
 
     /// Takes `front`, which is the best task, and publishes the next. The caller sets its place.
@@ -123,7 +159,7 @@ impl Ready {
                 return false;
             }
         }
-        self.first.set(priority as usize);
+        self.head.first.set(priority);
         true
     }
 
@@ -132,11 +168,11 @@ impl Ready {
     fn advance(&self) -> Option<Ptr<Task>> {
         let levels = Levels(&self.shared);
         let Some(next) = levels.first() else {
-            self.first.set(VSCHED_PRIORITIES as usize);
+            self.head.first.set(VSCHED_PRIORITIES);
             return None;
         };
         levels.remove(next);
-        self.first.set(next as usize);
+        self.head.first.set(next);
         self.front()
     }
 
@@ -159,11 +195,10 @@ impl Ready {
         }
     }
 
-    /// Whether no task in the ring of its priority has a later key than `key`.
+    /// Whether no task in the ring of its priority has a later key than `key`, by more than the slack.
     #[inline(always)]
     pub(super) fn is_behind_all(&self, key: Key) -> bool {
-        let back = self.ring(key.priority()).back();
-        back.is_none_or(|back| key.lead(back.key.get()) >= 0)
+        !self.overtakes(key, self.ring(key.priority()))
     }
 
     #[cold]
@@ -175,7 +210,7 @@ impl Ready {
             task.value.place.store(IN_RING, Relaxed);
         } else {
             self.out_of_turn.push(task);
-            self.is_irregular.set(true);
+            self.head.is_irregular.set(1);
             task.value.place.store(IN_HEAP, Relaxed);
         }
     }
@@ -206,8 +241,9 @@ impl Ready {
             IN_HEAP => self.out_of_turn.remove(task),
             _ => self.held.remove(task),
         }
-        self.is_irregular
-            .set(self.is_fair || self.out_of_turn.top().is_some());
+        self.head
+            .is_irregular
+            .set((self.slack != 0 || !self.is_in_rings()).into());
         task.value.place.store(0, Relaxed);
     }
 

@@ -3,11 +3,12 @@
 //! What a lane does besides keeping the order: whom it tells, and what it holds back.
 
 use super::rig::{Cpu, Domain, FIFO, Member, Notes, has, kicks, pick};
-use crate::arbiter::Seat;
+use crate::arbiter::{Seat, Settings};
 use crate::cpus::CpuMask;
 use crate::key::{Key, Target};
 use crate::lane::{Pick, Task};
 use crate::node::Ptr;
+use crate::policy::Policy;
 use crate::sync::Ordering::Relaxed;
 use vsched_uapi::*;
 
@@ -22,7 +23,11 @@ struct Running {
 
 impl Running {
     fn new() -> Self {
-        let (domain, [mut cpu, _]) = Domain::new(FIFO);
+        Self::under(Policy::Fifo)
+    }
+
+    fn under(policy: Policy) -> Self {
+        let (domain, [mut cpu, _]) = Domain::new(Settings { policy, ..FIFO });
         let member = domain.join([&mut cpu]);
         let (me, task) = (domain.carrier(&member, &mut cpu, 'a'), domain.task(10));
         member.lanes[0].wake::<Notes>(None, task, Key::NONE);
@@ -191,4 +196,35 @@ fn work_is_placed_where_it_runs_soonest() {
     };
     // An equal stays with its waker. Then the idle CPU is taken, and remembered as taken.
     assert_eq!([10, 20, 20, 15, 5, 4].map(place), [0, 1, 0, 1, 1, 0]);
+}
+
+#[test]
+fn fair_yields_take_turns_until_one_is_well_ahead() {
+    let world = Running::under(Policy::Fair);
+    let tasks = [world.task, world.wake(None, 10, 0), world.wake(None, 10, 0)];
+    let (lane, me) = (&world.member.lanes[0], &world.me.shared);
+    let (start, mut running) = (Key::load(&me.key), 0);
+    // A turn that ends with the runtime `lead`, or hardly more, whatever the real counter says.
+    let mut turn = |lead: u64| {
+        start.advanced(lead).store(&me.key);
+        me.nice.store(0, Relaxed);
+        me.since.store(crate::arch::cycles(), Relaxed);
+        let Pick::Task(next) = lane.pick_fair::<Notes>(me, Some(tasks[running])).into() else {
+            panic!("nothing was picked");
+        };
+        assert!(
+            tasks[running].key.get().lead(start) > lead as i64,
+            "it was not charged"
+        );
+        running = tasks.iter().position(|&task| task == next).unwrap();
+        running
+    };
+    // The order of runtimes that are this close does not count.
+    let close = 20 * crate::arch::CYCLES_PER_US as u64;
+    assert_eq!([close, close / 2, close / 4].map(&mut turn), [1, 2, 0]);
+    // The first then waits until the others have caught up.
+    assert_eq!(
+        [9, 1, 2, 3, 10, 11].map(|it| turn(it << 32)),
+        [1, 2, 1, 2, 1, 0]
+    );
 }

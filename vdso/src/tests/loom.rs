@@ -21,13 +21,16 @@ type Futex = Rc<(Mutex<()>, Condvar)>;
 
 thread_local!(static FUTEX: RefCell<Option<Futex>> = RefCell::default());
 
-fn futex() -> Futex {
-    FUTEX.with_borrow(Clone::clone).unwrap()
+fn futex() -> Option<Futex> {
+    FUTEX.with_borrow(Clone::clone)
 }
 
-/// It never returns for no reason, so a lost wake-up is a deadlock.
+/// Without a futex it times out at once. With one it never does, so a lost wake-up is a deadlock.
 pub(super) fn futex_wait(word: &AtomicU32, value: u32) {
-    let (lock, sleepers) = &*futex();
+    let Some(futex) = futex() else {
+        return loom::thread::yield_now();
+    };
+    let (lock, sleepers) = &*futex;
     let guard = lock.lock().unwrap();
     // An update reads the latest value, as the kernel does behind its barrier.
     if word.fetch_or(0, Relaxed) == value {
@@ -36,9 +39,10 @@ pub(super) fn futex_wait(word: &AtomicU32, value: u32) {
 }
 
 pub(super) fn futex_wake() {
-    let (lock, sleepers) = &*futex();
-    let _guard = lock.lock().unwrap();
-    sleepers.notify_one();
+    if let Some(futex) = futex() {
+        let _guard = futex.0.lock().unwrap();
+        futex.1.notify_all();
+    }
 }
 
 fn model(preemptions: Option<usize>, body: fn()) {
@@ -46,7 +50,7 @@ fn model(preemptions: Option<usize>, body: fn()) {
     builder.preemption_bound = preemptions;
     builder.check(move || {
         vsched_uapi::model::reset();
-        FUTEX.set(Some(Rc::default()));
+        FUTEX.set(None);
         kicks();
         body();
     });
@@ -54,22 +58,33 @@ fn model(preemptions: Option<usize>, body: fn()) {
 
 #[test]
 fn the_lock_excludes_and_loses_no_sleeper() {
+    count_under_the_lock::<false>();
+    count_under_the_lock::<true>();
+}
+
+/// Unless the store that unlocks `IS_PROMPT`, sleepers need their timeout.
+fn count_under_the_lock<const IS_PROMPT: bool>() {
     model(Some(3), || {
+        FUTEX.set(IS_PROMPT.then(Rc::default));
         let shared = Rc::new((RawLock::new(), Cell::new(0)));
         let count = {
             let shared = shared.clone();
             move || {
                 shared.0.lock::<Notes>();
                 shared.1.set(shared.1.get() + 1);
-                shared.0.unlock::<Notes>();
+                shared
+                    .0
+                    .unlock_around::<Notes>(|| _ = IS_PROMPT.then(|| fence(SeqCst)));
             }
         };
-        let threads = [spawn(count.clone()), spawn(count.clone())];
+        // Two that wait for timeouts could take turns for ever.
+        let others = 1 + usize::from(IS_PROMPT);
+        let threads = Vec::from_iter((0..others).map(|_| spawn(count.clone())));
         count();
         threads
             .into_iter()
             .for_each(|thread| thread.join().unwrap());
-        assert_eq!(shared.1.get(), 3);
+        assert_eq!(shared.1.get(), others + 1);
     });
 }
 

@@ -24,7 +24,12 @@ impl Signal {
     /// Something has changed. Returns whether the caller must wake the receiver.
     #[inline]
     pub(super) fn raise(&self) -> bool {
-        self.0.swap(NEWS, Relaxed) & WAITING != 0
+        // All that can race with this is `try_wait`, which a waiting receiver repeats to no effect.
+        let is_waiting = self.0.load(Relaxed) & WAITING != 0;
+        if is_waiting {
+            self.0.store(NEWS, Relaxed);
+        }
+        is_waiting || self.0.swap(NEWS, Relaxed) & WAITING != 0
     }
 
     /// The receiver has taken a message, and needs no wake.
