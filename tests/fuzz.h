@@ -126,15 +126,23 @@ static void attach_badly(__u64 *seed)
 /* Whoever is found, even the other domain's member, must not notice. */
 static void observe_badly(__u64 *seed)
 {
-	struct vsched_observe seen = { .size = sizeof(seen) };
+	/* Where the last search ended, so that all members have their turn. */
+	static __thread __u64 last;
+	struct vsched_observe seen = { .size = sizeof(seen), .id = last };
 	int fd = open_device();
 
+	last = 0;
 	if (!try_spoilt(seed, fd, VSCHED_IOC_OBSERVE, &seen)) {
 		volatile char *pages = mmap(NULL, seen.end, PROT_READ, MAP_SHARED, fd, 0);
 
+		last = seen.id;
 		MUST(pages != MAP_FAILED);
 		(void)pages[draw(seed) % seen.end];
 		MUST(munmap((void *)pages, seen.end) == 0);
+		/* There is nothing past the end. */
+		pages = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, seen.end + (garbage(seed) >> 2 & -PAGE));
+		MUST(pages != MAP_FAILED && madvise((void *)pages, PAGE, MADV_POPULATE_READ) == -1);
+		MUST(munmap((void *)pages, PAGE) == 0);
 	}
 	try(fd, VSCHED_IOC_TRACE, garbage(seed));
 	close(fd);

@@ -17,6 +17,8 @@
 
 /* The state of one sweep over a call's points of failure. */
 FIXTURE(nomem) {
+	/* Held, or each try would register the probes again and wait for RCU. */
+	int device;
 	int control;
 	int calls;
 	int refusals;
@@ -27,7 +29,7 @@ FIXTURE(nomem) {
 
 FIXTURE_SETUP(nomem)
 {
-	close(open_device());
+	self->device = open_device();
 	self->control = open("/proc/thread-self/fail-nth", O_RDWR);
 	if (self->control < 0)
 		SKIP(return, "the kernel lacks CONFIG_FAULT_INJECTION: use `make torture`");
@@ -111,6 +113,7 @@ static void *enrol_and_exit(void *member)
 
 TEST_F_TIMEOUT(nomem, first_open, LONG_TIMEOUT)
 {
+	close(self->device);
 	while (!self->is_over) {
 		int fd = WITH_NEXT_FAILURE(try_to_open());
 		struct member m;
@@ -250,6 +253,35 @@ TEST_F_TIMEOUT(nomem, probe, LONG_TIMEOUT)
 		ASSERT_TRUE(EVENTUALLY(take(&m, PROBE)));
 		leave(&m);
 		ASSERT_FALSE(has_members("nomem"));
+	}
+	EXPECT_LT(0, self->refusals);
+}
+
+static int try_to_observe(int fd)
+{
+	struct vsched_observe seen = { .size = sizeof(seen) };
+	int result = call(fd, VSCHED_IOC_OBSERVE, (unsigned long)&seen);
+	char *pages;
+
+	if (result)
+		return result;
+	pages = mmap(NULL, seen.end, PROT_READ, MAP_SHARED, fd, 0);
+	if (pages == MAP_FAILED)
+		return -errno;
+	LOAD(pages[seen.ledger]);
+	return munmap(pages, seen.end) ? -errno : 0;
+}
+
+TEST_F_TIMEOUT(nomem, observe, LONG_TIMEOUT)
+{
+	while (!self->is_over) {
+		struct member m = join("nomem");
+		int fd = open_device();
+
+		WITH_NEXT_FAILURE(try_to_observe(fd));
+		run_a_task(&m);
+		leave(&m);
+		close(fd);
 	}
 	EXPECT_LT(0, self->refusals);
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use vsched::{Builder, ErrorKind, Handle, Policy, Priority, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, cpus};
+use vsched_uapi::{VSCHED_MAX_DOMAINS, VSCHED_MAX_MEMBERS};
 
 fn main() {
     harness::main(cases![
@@ -16,6 +17,7 @@ fn main() {
         serves_plain_threads,
         two_runtimes_join_each_others_tasks,
         refuses_bad_settings,
+        names_the_limits_on_domains_and_members.max_cpus(1),
         refuses_to_spawn_without_a_runtime,
         says_what_to_do_without_the_module;
         peers: without_device
@@ -87,6 +89,18 @@ fn two_runtimes_join_each_others_tasks() {
         sum
     });
     assert_eq!(sum, 4950);
+}
+
+fn names_the_limits_on_domains_and_members() {
+    fn fill(limit: u32, domain: fn(u32) -> String) {
+        let join = |index| Runtime::builder().domain(domain(index)).build();
+        let _full = Vec::from_iter((0..limit).map(|index| join(index).unwrap()));
+        let error = join(limit).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Limit);
+        assert!(error.to_string().contains(&format!(" {limit} ")), "{error}");
+    }
+    fill(VSCHED_MAX_DOMAINS, |index| format!("limit-{index}"));
+    fill(VSCHED_MAX_MEMBERS, |_| "limit".into());
 }
 
 fn refuses_bad_settings() {
