@@ -399,13 +399,16 @@ static bool was_interrupted(int cpu)
 	char text[512];
 	FILE *trace;
 
+	/* A slow reader would never catch up with the tick. */
+	write_file(TRACING "/tracing_on", "0");
 	sprintf(text, TRACING "/per_cpu/cpu%d/trace", cpu);
 	trace = fopen(text, "r");
 	MUST(trace);
-	while (fgets(text, sizeof(text), trace))
-		is_found |= !!strstr(text, "RunQueue");
+	while (!is_found && fgets(text, sizeof(text), trace))
+		is_found = strstr(text, "RunQueue");
 	fclose(trace);
 	close(open(TRACING "/trace", O_WRONLY | O_TRUNC));
+	write_file(TRACING "/tracing_on", "1");
 	return is_found;
 }
 
