@@ -140,8 +140,9 @@ fn running_thread_is_moved() {
     [mover, resident].map(Spinner::stop);
 }
 
-/// Where a task of `priority` that last ran on CPU 0 runs, when a task there wakes it.
-fn place_of_woken(runtime: &Runtime, kind: Kind, priority: u16) -> usize {
+/// Where a task of `priority` that last ran on CPU 0 runs, when a task there wakes it while
+/// the spinners `busy` have their CPUs.
+fn place_of_woken(runtime: &Runtime, kind: Kind, priority: u16, busy: &'static [Spinner]) -> usize {
     let (gate, done) = (Gate::leak(), Word(0));
     done.set(0);
     let woken = start(kind, on(runtime, priority).cpu(0), async move {
@@ -152,6 +153,12 @@ fn place_of_woken(runtime: &Runtime, kind: Kind, priority: u16) -> usize {
     woken.task().set_affinity(runtime.handle().cpus()).unwrap();
     until(others_sleep);
     let waker = start(Kind::Coroutine, on(runtime, MIDDLE).cpu(0), async move {
+        // While `woken` waited to start, the tick may have offered it to one of their CPUs. A
+        // carrier answers there at its priority, and that CPU looks urgent until it has.
+        for spinner in busy {
+            let laps = spinner.laps();
+            spin_until(|| spinner.laps() > laps + 1);
+        }
         gate.open();
         spin_until(|| done.is_set());
     });
@@ -162,35 +169,35 @@ fn place_of_woken(runtime: &Runtime, kind: Kind, priority: u16) -> usize {
 fn wake_takes_an_idle_cpu() {
     let runtime = two_cpus();
     for kind in MOVABLE {
-        assert_eq!(place_of_woken(&runtime, kind, LOW), 1);
+        assert_eq!(place_of_woken(&runtime, kind, LOW, &[]), 1);
         // A more urgent one would run at once in either place, but need not preempt.
-        assert_eq!(place_of_woken(&runtime, kind, HIGH), 1);
+        assert_eq!(place_of_woken(&runtime, kind, HIGH, &[]), 1);
     }
 }
 
 fn wake_takes_the_least_urgent_cpu() {
+    const SPINNERS: [Spinner; 3] = [Spinner(1), Spinner(2), Spinner(3)];
     let runtime = strict().cpus(0..4).build().unwrap();
     let peers = [(1, LOW - 1), (2, LOW), (3, HIGH)]
         .map(|(cpu, priority)| Spinner(cpu).start_peer(Kind::Coroutine, priority, cpu));
-    let spinners = [1, 2, 3].map(Spinner);
     for kind in MOVABLE {
         for priority in [HIGH, MIDDLE + 1] {
-            spinners.map(Spinner::await_lap);
+            SPINNERS.map(Spinner::await_lap);
             assert_eq!(
-                place_of_woken(&runtime, kind, priority),
+                place_of_woken(&runtime, kind, priority, &SPINNERS),
                 2,
                 "{kind} at {priority}"
             );
         }
     }
-    spinners.map(Spinner::stop);
+    SPINNERS.map(Spinner::stop);
     peers.map(Peer::join);
 }
 
 fn woken_equal_does_not_wait_for_its_waker() {
     let runtime = two_cpus();
     for kind in MOVABLE {
-        assert_eq!(place_of_woken(&runtime, kind, MIDDLE), 1);
+        assert_eq!(place_of_woken(&runtime, kind, MIDDLE, &[]), 1);
     }
 }
 
