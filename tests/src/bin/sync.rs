@@ -31,6 +31,7 @@ fn main() {
         a_condvar_serves_every_pairing,
         a_condvar_wakes_all_and_times_out,
         a_dropped_condvar_wait_passes_on,
+        a_condvar_waiter_keeps_no_loan,
         a_semaphore_limits_every_party,
         a_large_claim_holds_up_its_equals,
         a_closed_semaphore_fails_its_waiters,
@@ -354,6 +355,21 @@ fn a_dropped_condvar_wait_passes_on() {
     assert!(probe.poll(&mut second).is_pending());
     drop((second, guard));
     assert!(probe.poll(&mut third).is_ready());
+}
+
+fn a_condvar_waiter_keeps_no_loan() {
+    in_order(async {
+        let (mutex, changed, probe) = (leak(Mutex::new(())), leak(Condvar::new()), Probe::new());
+        let wait = async { drop(changed.wait(mutex.lock().await).await) };
+        let urgent = begin(Kind::Coroutine, 300, wait).await;
+        let guard = mutex.lock().await;
+        begin(Kind::Coroutine, 200, async { drop(mutex.lock().await) }).await;
+        assert_eq!(my_priority(), 200);
+        let _mine = probe.pending(changed.wait(guard));
+        changed.notify_one();
+        assert_eq!(probe.wakes(), 0, "it waited at the priority it was lent");
+        urgent.await.unwrap();
+    });
 }
 
 fn a_semaphore_limits_every_party() {

@@ -2,8 +2,10 @@
 
 //! Waiting for the value in a mutex to change.
 
+use super::waiters::priority_of;
 use super::{MutexGuard, WaitQueue};
 use crate::block_on;
+use crate::task::RawTask;
 use crate::time::{Duration, Elapsed, timeout};
 use std::future::poll_fn;
 use std::mem;
@@ -95,8 +97,13 @@ impl Condvar {
         let mut guard = Some(guard);
         // The first poll joins the queue.
         poll_fn(|context| {
+            let priority = priority_of(RawTask::current());
             let poll = wait.as_mut().poll(context);
             drop(guard.take());
+            // Unlocking may have ended a loan, which must not keep it ahead in the queue.
+            if poll.is_pending() && priority != priority_of(RawTask::current()) {
+                return wait.as_mut().poll(context);
+            }
             poll
         })
         .await;
