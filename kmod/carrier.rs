@@ -2,7 +2,7 @@
 
 //! A thread that runs a member's tasks, and its hand-off.
 
-use super::linger::{Exit, Lingers};
+use super::linger::{Exit, Lingers, MAX_DETOURS};
 use super::member::Member;
 use super::run_queue::{Linux, RunQueue};
 use super::sys::{self, Process, Thread, errno};
@@ -214,13 +214,16 @@ impl Carrier {
     /// Yields to the holder for as long as that pays. Returns false if this carrier must sleep.
     #[inline(never)]
     fn linger_in_line(&self, mut is_first: bool) -> bool {
+        // The line may go on for good without it, and only a sleep heeds a signal or the timeout.
+        let mut detours = 0;
+        let is_patient = |detours| detours < MAX_DETOURS && !current!().signal_pending();
         while let Some(holder) = self.with_arbiter(|arbiter, linux| {
             let holder = arbiter.holder().filter(|holder| {
                 // SAFETY: The run queue has it.
                 let has_yet_to_run = unsafe { Self::of(holder) }.is_handing_off();
                 has_yet_to_run
                     && self.seat.is_waiting()
-                    && (is_first || linux.linger().persists(&self.lingers))
+                    && (is_first || is_patient(detours) && linux.linger().persists(&self.lingers))
             });
             if holder.is_none() {
                 linux.linger().give_up(&self.lingers);
@@ -231,7 +234,7 @@ impl Carrier {
             if self.is_released() {
                 return true;
             }
-            is_first = false;
+            (is_first, detours) = (false, detours + 1);
         }
         false
     }

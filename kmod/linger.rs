@@ -28,6 +28,9 @@ const DETOUR_COST: u32 = 2;
 /// Hand-offs at one priority that make a line.
 const LINE_TURNS: u32 = 4096;
 
+/// The most needless switches in one wait. They have then cost about as much as a new line does.
+pub(crate) const MAX_DETOURS: u32 = LINE_TURNS;
+
 /// Any other runnable thread would have run in this long. Linux still counts one that has gone to
 /// sleep until it has served its lag, and a pair's own sleeper can stay in that state for good.
 const CALM_NS: u64 = 10_000_000;
