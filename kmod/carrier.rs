@@ -97,7 +97,7 @@ impl Carrier {
     #[inline(always)]
     fn with_arbiter<R>(&self, work: impl FnOnce(&mut Arbiter, &mut Linux<'_>) -> R) -> R {
         loop {
-            let queue = self.member().domain.run_queue(self.seat.cpu.load(Acquire));
+            let queue = self.member().domain.run_queue(self.seat.cpu.load(Relaxed));
             if let Some(locked) = queue.map(RunQueue::lock).filter(|it| it.guards(&self.seat)) {
                 return locked.run(work);
             }

@@ -9,7 +9,7 @@ use super::raw_lock::{RawSpinLock, RawSpinLockBackend};
 use super::sys::{self, Thread, helpers};
 use super::threads;
 use core::mem::transmute;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::Acquire;
 use kernel::ffi::c_void;
 use kernel::sync::lock::Guard;
 use kernel::time::hrtimer::HrTimerRestart;
@@ -235,7 +235,8 @@ impl Locked<'_> {
     /// Whether `seat` is this run queue's, and so under its lock.
     #[inline]
     pub(crate) fn guards(&self, seat: &Seat) -> bool {
-        seat.cpu.load(Relaxed) == self.queue.cpu
+        // It may have just arrived, under the lock of the run queue that it left.
+        seat.cpu.load(Acquire) == self.queue.cpu
     }
 
     /// Runs `work`, unlocks, and signals the strays that it has made.

@@ -81,9 +81,9 @@ impl Carrier {
         mut work: impl FnMut(&mut Arbiter, &mut Userland<'_>) -> R,
     ) -> R {
         loop {
-            let cpu = self.seat.cpu.load(Acquire);
+            let cpu = self.seat.cpu.load(Relaxed);
             let queue = domain.run_queue(cpu).expect("a seat's CPU has a keeper");
-            let is_there = || self.seat.cpu.load(Relaxed) == cpu;
+            let is_there = || self.seat.cpu.load(Acquire) == cpu;
             if let Some(result) = queue.run(|arbiter, host| is_there().then(|| work(arbiter, host)))
             {
                 return result;
