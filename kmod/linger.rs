@@ -188,8 +188,9 @@ impl Linger {
         self.disturbances = disturbances;
         (self.calm, self.is_calm) = (0, false);
         if grant != Grant::Resumed && self.count == 0 {
-            self.turns = 0;
-        } else if self.credit == FULL_CREDIT {
+            return;
+        }
+        if self.credit == FULL_CREDIT {
             // One alone is mostly a kernel thread, which is asleep again.
             (self.credit, self.penalty) = (0, 0);
         } else {
