@@ -108,9 +108,17 @@ fn guard(start: usize) -> Result<()> {
     })
 }
 
+/// Up to 31 cache lines to leave unused, or the busy ends of all stacks would share a few cache sets.
+#[inline]
+fn colour(start: StackPointer) -> usize {
+    (start.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - 5)) * 64
+}
+
 /// A stack, which goes back to its member's pool when it is dropped.
 pub(super) struct Stack {
     extent: Extent,
+    /// Where its first frame goes.
+    base: StackPointer,
     member: NonNull<Member>,
 }
 
@@ -128,6 +136,7 @@ impl Stack {
         };
         Ok(Self {
             extent: Extent { start, size },
+            base: start.saturating_add(GUARD + size - colour(start)),
             member: member.into(),
         })
     }
@@ -155,11 +164,11 @@ impl Drop for Stack {
     }
 }
 
-// SAFETY: The bounds are page-aligned, the memory is this stack's alone, and a guard lies below it.
+// SAFETY: The bounds are aligned to cache lines, the memory is this stack's alone, and a guard lies below it.
 unsafe impl corosensei::stack::Stack for Stack {
     #[inline]
     fn base(&self) -> StackPointer {
-        self.extent.start.saturating_add(GUARD + self.extent.size)
+        self.base
     }
 
     #[inline]

@@ -85,7 +85,8 @@ impl State {
     /// A turn ends. Returns false if the task has been woken, and so stays active.
     #[inline]
     pub(super) fn try_sleep(&self) -> bool {
-        let is_asleep = self.0.fetch_and(!ACTIVE, Release) & NOTIFIED == 0;
+        // It is active, and x86-64 subtracts in one step where it would loop to clear a bit.
+        let is_asleep = self.0.fetch_sub(ACTIVE, Release) & NOTIFIED == 0;
         if !is_asleep {
             vsched_vdso::race::window();
             self.0.fetch_or(ACTIVE, Relaxed);

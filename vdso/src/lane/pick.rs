@@ -200,7 +200,8 @@ impl Lane {
     #[inline(always)]
     fn is_due(&self, me: &vsched_carrier, task: &Task, priority: usize) -> bool {
         let rival = Key::load(&self.queue.rival);
-        let is_ahead = rival.priority() as usize > priority || !rival.before(task.key.get());
+        let level = rival.priority() as usize;
+        let is_ahead = level > priority || level == priority && rival.lead(task.key.get()) >= 0;
         is_ahead && accepts(me, task)
     }
 

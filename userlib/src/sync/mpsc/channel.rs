@@ -202,7 +202,10 @@ impl<T> Channel<T> {
                 self.signal.wait(!state.resource.is_quiet());
                 pending_on_channel()
             }
-            Err(TryRecvError::Disconnected) => Poll::Ready(None),
+            Err(TryRecvError::Disconnected) => {
+                self.signal.rest(true);
+                Poll::Ready(None)
+            }
         }
     }
 

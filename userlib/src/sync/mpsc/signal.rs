@@ -24,7 +24,7 @@ impl Signal {
     /// Something has changed. Returns whether the caller must wake the receiver.
     #[inline]
     pub(super) fn raise(&self) -> bool {
-        // All that can race with this is `try_wait`, which a waiting receiver repeats to no effect.
+        // Only `try_wait` can race with this. If it comes first, it is woken all the same.
         let is_waiting = self.0.load(Relaxed) & WAITING != 0;
         if is_waiting {
             self.0.store(NEWS, Relaxed);
@@ -47,9 +47,10 @@ impl Signal {
     }
 
     /// Returns true if there is nothing to find, and the next change will wake the receiver.
+    /// Otherwise it must look under the lock, and then [`Self::rest`] or [`Self::wait`].
     #[inline]
     pub(super) fn try_wait(&self) -> bool {
-        self.0.fetch_or(WAITING, Relaxed) & NEWS == 0
+        self.0.swap(WAITING, Relaxed) & NEWS == 0
     }
 }
 
