@@ -52,11 +52,17 @@ impl Timer {
     }
 
     /// Ends no earlier than `deadline`. The timer's interrupt calls the waker.
+    ///
+    /// It waits even for a deadline that has passed. A loop that cannot keep up would otherwise
+    /// never leave its poll, and its task could not be stopped.
     pub(crate) async fn sleep_until(&mut self, deadline: Instant<Monotonic>) {
-        let _cancels_when_dropped = self.0.clone().start(deadline);
+        let mut cancels_when_dropped = None;
         poll_fn(|context| {
             *self.0.waker.lock() = Some(context.waker().clone());
-            if deadline.elapsed().is_negative() {
+            if cancels_when_dropped.is_none() {
+                cancels_when_dropped = Some(self.0.clone().start(deadline));
+                Poll::Pending
+            } else if deadline.elapsed().is_negative() {
                 Poll::Pending
             } else {
                 Poll::Ready(())
