@@ -13,6 +13,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <time.h>
 
 #include "kselftest_harness.h"
 #include "vsched.h"
@@ -263,8 +264,29 @@ static inline int wake_jobs(struct member *m, struct job *jobs)
 
 struct log {
 	size_t length;
+	/* Its length when a turn first came a whole grace time after the last, or 0. */
+	size_t stall;
+	__u64 last_turn;
 	char text[4096];
 };
+
+static inline __u64 nanoseconds(clockid_t clock)
+{
+	struct timespec now;
+
+	MUST(clock_gettime(clock, &now) == 0);
+	return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+static inline void log_turn(struct log *log, char letter)
+{
+	__u64 now = nanoseconds(CLOCK_MONOTONIC);
+
+	if (!log->stall && now - log->last_turn >= VSCHED_MAX_GRACE_US * 1000ULL)
+		log->stall = log->length;
+	log->last_turn = now;
+	log->text[log->length++] = letter;
+}
 
 static inline void run_jobs(struct member *m, int count, struct log *log)
 {
@@ -272,7 +294,7 @@ static inline void run_jobs(struct member *m, int count, struct log *log)
 
 	while (count) {
 		job = (struct job *)next_task(m, (struct vsched_task *)job);
-		log->text[log->length++] = job->letter;
+		log_turn(log, job->letter);
 		if (!--job->turns) {
 			job = NULL;
 			count--;
@@ -287,6 +309,7 @@ static inline void run_in_two_processes(const char *name, struct job *ours, stru
 	struct log *log = shared_memory(sizeof(*log));
 	struct member m = join(name);
 	struct vsched_task gate = {};
+	bool is_in_order;
 	__u64 hand_offs;
 	pid_t child;
 	int count;
@@ -309,9 +332,11 @@ static inline void run_in_two_processes(const char *name, struct job *ours, stru
 	run_jobs(&m, count, log);
 	leave(&m);
 	MUST(succeeds(child));
-	if (strcmp(log->text, expected))
+	/* A holder that the host keeps off its CPU for the grace time rightly loses the baton. */
+	is_in_order = !strncmp(log->text, expected, log->stall ?: log->length);
+	if (!is_in_order)
 		fprintf(stderr, "# ran %s\n# not %s\n", log->text, expected);
-	MUST(!strcmp(log->text, expected));
+	MUST(is_in_order && log->length == strlen(expected));
 	munmap(log, sizeof(*log));
 }
 

@@ -4,7 +4,6 @@
 #define VSCHED_TESTS_SYSTEM_H
 
 #include <grp.h>
-#include <time.h>
 
 #include "member.h"
 
@@ -63,14 +62,6 @@ static inline long read_field(const char *path, const char *key)
 	} while (strcmp(word, key));
 	fclose(file);
 	return value;
-}
-
-static inline __u64 nanoseconds(clockid_t clock)
-{
-	struct timespec now;
-
-	MUST(clock_gettime(clock, &now) == 0);
-	return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }
 
 /* @extra is a supplementary group, or 0. */
