@@ -102,7 +102,7 @@ fn open_error(cause: io::Error) -> Error {
         Some(Errno::NOENT | Errno::NODEV | Errno::NXIO) => Error::new(
             ErrorKind::NoModule,
             format!(
-                "{PATH} is missing: load the module with `insmod vsched.ko`, or set VSCHED=standalone to run this process on its own"
+                "{PATH} is missing: load the module with `modprobe vsched` or `insmod vsched.ko`, or set VSCHED=standalone to run this process on its own"
             ),
         ),
         Some(Errno::ACCESS | Errno::PERM) => Error::new(
