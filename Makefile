@@ -10,7 +10,7 @@ make lint                   rustfmt, clippy, rustdoc and shellcheck
 make host-test              the unit, property and loom tests
 make bare-metal             boot the core with no Linux, and check the order of its tasks
 make kselftest              the kselftests, on 1 and 4 CPUs; TESTS= and CASE= pick some
-make torture                the foreign suite, then the kselftests in full on a debug kernel
+make torture                the foreign suite, the full counts, and the kselftests on a debug kernel
 make foreign                Linux's selftests and stress-ng, with vsched and without
 make bench [ROWS=..]        the benchmarks beside their peers
 make module                 only vsched.ko, for the guest
@@ -59,8 +59,10 @@ host-test:
 compat:
 	@for series in 7.2 7.3; do ARCH=x86_64 LINUX=$$series scripts/kselftest || exit; done
 
-torture: $(if $(TESTS),,foreign)
-	@DEBUG_KERNEL=1 VSCHED_TORTURE=1 scripts/kselftest
+torture: foreign
+	@VSCHED_TORTURE=1 TESTS=abi,reload scripts/kselftest
+	@VSCHED_TORTURE=1 TESTS=torture DELAYS=1 scripts/kselftest
+	@DEBUG_KERNEL=1 scripts/kselftest
 
 exports:
 	@scripts/check-exports
