@@ -92,7 +92,7 @@ pub fn ticket(hints: &vsched_hints, priority: u32) -> Key {
 #[inline(always)]
 pub(crate) fn take_ticket(clock: &AtomicU64, priority: u32) -> Key {
     // A clock keeps its priority above the count, so that a ticket is a key as it comes.
-    // Two CPUs that draw at the same moment may tie. Within one lane, its lock prevents that.
+    // Two CPUs that draw at the same moment may tie, which only blurs the order among equals.
     let ticket = Key(increment(clock));
     if ticket.priority() == priority {
         ticket

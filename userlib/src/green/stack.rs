@@ -16,6 +16,8 @@ const GUARD: usize = 64 << 10;
 const CHUNK: usize = 32 << 20;
 /// Free stacks of one size beyond these give their memory back.
 const WARM: usize = 1024;
+/// What each stack has beyond its size, for its [`colour`].
+const HEADROOM: usize = vsched_uapi::PAGE_SIZE;
 const MADV_GUARD_INSTALL: i32 = 102;
 
 /// Where a stack is.
@@ -74,7 +76,7 @@ impl StackPool {
                 });
                 self.classes.len() - 1
             });
-        let (class, stride) = (&mut self.classes[index], GUARD + size);
+        let (class, stride) = (&mut self.classes[index], GUARD + size + HEADROOM);
         if class.unused.is_empty() {
             // The pool doubles, so that locked memory is at most twice what is used.
             let bytes = stride * class.count.min(CHUNK / stride).max(1);
@@ -136,7 +138,7 @@ impl Stack {
         };
         Ok(Self {
             extent: Extent { start, size },
-            base: start.saturating_add(GUARD + size - colour(start)),
+            base: start.saturating_add(GUARD + size + HEADROOM - colour(start)),
             member: member.into(),
         })
     }
@@ -158,7 +160,7 @@ impl Drop for Stack {
         };
         if class.free.len() >= WARM {
             // SAFETY: Nothing uses the stack any more.
-            unsafe { libc::madvise(self.extent.bottom(), size, libc::MADV_DONTNEED) };
+            unsafe { libc::madvise(self.extent.bottom(), size + HEADROOM, libc::MADV_DONTNEED) };
         }
         class.free.push(start);
     }

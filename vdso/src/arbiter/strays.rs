@@ -71,7 +71,7 @@ impl Arbiter {
         let mut slots = victims.iter_mut();
         let mut must_retry = false;
         let last = self.strays.back();
-        for _ in 0..STRAYS_PER_CHASE {
+        for left in (0..STRAYS_PER_CHASE).rev() {
             let Some(node) = self.strays.rotate() else {
                 break;
             };
@@ -99,6 +99,8 @@ impl Arbiter {
             if Some(node) == last {
                 break;
             }
+            // The one that runs may be further back.
+            must_retry |= left == 0;
         }
 
         // From a tick's length on, the tick itself does the retrying.
