@@ -16,4 +16,7 @@ LOADER=/lib/ld-linux-riscv64-lp64d.so.1
 QEMU=(qemu-system-riscv64 -M virt -global virtio-mmio.ioeventfd=off)
 # For the kselftests, which check that preemption keeps the vector registers.
 QEMU_WIDEST_CPU=rv64,v=true
+# For those on several CPUs. Without it Linux has OpenSBI flush the others' TLBs,
+# and OpenSBI 1.6 waits for ever for a CPU that goes offline just then.
+QEMU_HOTPLUG_MACHINE=aia=aplic-imsic
 QEMU_VIRTIO_SERIAL=virtio-serial-device
