@@ -203,6 +203,14 @@ impl Board {
         drop(earlier);
     }
 
+    /// Gives the news that was taken last a `loan` that has yet to be posted.
+    #[cold]
+    pub(super) fn borrow_early(&self, loan: u32) {
+        let mut state = self.0.lock();
+        state.serving = state.serving.min(loan);
+        state.raise(loan);
+    }
+
     /// Ends the loan of the call on `token`, and forgets that link's news.
     #[inline]
     pub(super) fn finish(&self, section: &Section, token: Token) {

@@ -280,6 +280,11 @@ impl<Q: Message, R: Message> Server<Q, R> {
                 Ok(0) if is_gone => self.hub.close(token),
                 Ok(0) => {}
                 Ok(_) if matches!(link.outgoing.cursor.available(), Ok(1)) => {
+                    // From another CPU, a request can overtake the bell that brings its loan.
+                    let loan = link.loan();
+                    if self.task.is_some_and(|task| loan < task.node().priority()) {
+                        self.hub.board.borrow_early(loan);
+                    }
                     return Poll::Ready(Ok(token));
                 }
                 _ => return Poll::Ready(Err(self.hub.expel(token))),
