@@ -2,6 +2,7 @@
 
 //! The mutex, the condition variable, the semaphore and the channels.
 
+use std::mem;
 use std::panic::catch_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -9,7 +10,7 @@ use std::task::Poll;
 use std::time::Duration;
 use vsched::sync::mpsc::error::{SendError, TryRecvError, TrySendError};
 use vsched::sync::{Condvar, Mutex, MutexGuard, Semaphore, TryAcquireError, mpsc, oneshot};
-use vsched::task::{self, Kind};
+use vsched::task::{self, Kind, StaticTask};
 use vsched::{JoinHandle, Priority, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness;
@@ -26,6 +27,7 @@ fn main() {
         the_most_urgent_waiter_is_served_first,
         a_dropped_lock_future_passes_the_mutex_on,
         a_guard_outlasts_its_task_and_runtime,
+        a_mutex_lets_go_of_its_last_holder,
         a_panic_or_an_abort_unlocks,
         timeouts_lose_no_lock_or_permit,
         a_condvar_serves_every_pairing,
@@ -237,6 +239,30 @@ fn a_guard_outlasts_its_task_and_runtime() {
     *guard += 1;
     drop(guard);
     assert_eq!(probe.poll(&mut waiter).map(|guard| *guard), Poll::Ready(2));
+}
+
+/// A static task's room shows whether anything still refers to the task.
+fn a_mutex_lets_go_of_its_last_holder() {
+    static ROOM: StaticTask<256> = StaticTask::new();
+    let is_room_free = async || match at(10).spawn_static(&ROOM, async {}) {
+        Ok(task) => task.await.is_ok(),
+        Err(_) => false,
+    };
+    in_order(async {
+        for has_had_waiter in [false, true] {
+            let mutex = Arc::new(Mutex::new(()));
+            let shared = mutex.clone();
+            let holder = async move { mem::forget(shared.lock().await) };
+            at(10).spawn_static(&ROOM, holder).unwrap().await.unwrap();
+            if has_had_waiter {
+                drop(Probe::new().pending(mutex.lock()));
+            }
+            assert!(mutex.try_lock().is_err());
+            assert!(!is_room_free().await);
+            drop(mutex);
+            assert!(is_room_free().await);
+        }
+    });
 }
 
 fn a_panic_or_an_abort_unlocks() {

@@ -3,7 +3,7 @@
 //! Waiting for the value in a mutex to change.
 
 use super::waiters::priority_of;
-use super::{MutexGuard, WaitQueue};
+use super::{Mutex, MutexGuard, WaitQueue};
 use crate::block_on;
 use crate::task::RawTask;
 use crate::time::{Duration, Elapsed, timeout};
@@ -11,7 +11,7 @@ use std::future::poll_fn;
 use std::mem;
 use std::pin::pin;
 
-/// A condition variable, for use with a [`Mutex`](super::Mutex).
+/// A condition variable, for use with a [`Mutex`].
 ///
 /// A wait can end with no notification of its own, so test the value again, as
 /// [`wait_while`](Self::wait_while) does. One that is dropped leaves the mutex unlocked, and passes
@@ -29,7 +29,7 @@ impl Condvar {
     pub async fn wait<'a, T: ?Sized>(&self, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
         let mutex = MutexGuard::mutex(&guard);
         self.notified(guard).await;
-        self.pass_on_if_dropped(mutex.lock()).await
+        self.lock_again(mutex).await
     }
 
     /// Waits for as long as `condition` holds.
@@ -56,7 +56,7 @@ impl Condvar {
     ) -> (MutexGuard<'a, T>, Result<(), Elapsed>) {
         let mutex = MutexGuard::mutex(&guard);
         let outcome = timeout(duration, self.notified(guard)).await;
-        (self.pass_on_if_dropped(mutex.lock()).await, outcome)
+        (self.lock_again(mutex).await, outcome)
     }
 
     /// The blocking form of [`wait`](Self::wait).
@@ -109,7 +109,8 @@ impl Condvar {
         .await;
     }
 
-    async fn pass_on_if_dropped<F: Future>(&self, future: F) -> F::Output {
+    /// If this is dropped, the notification goes to the next waiter.
+    async fn lock_again<'a, T: ?Sized>(&self, mutex: &'a Mutex<T>) -> MutexGuard<'a, T> {
         struct PassOn<'a>(&'a Condvar);
 
         impl Drop for PassOn<'_> {
@@ -119,8 +120,8 @@ impl Condvar {
         }
 
         let pass_on = PassOn(self);
-        let output = future.await;
+        let guard = mutex.lock().await;
         mem::forget(pass_on);
-        output
+        guard
     }
 }

@@ -20,6 +20,8 @@ pub(super) trait Resource {
     type Claim;
     /// What giving back leaves to be dropped outside the lock.
     type Leftover;
+    /// A way round the gate, which is used without its lock.
+    type Bypass;
     /// What tools say that its waiters wait for.
     const WAIT: u32 = vsched_uapi::VSCHED_WAIT_LOCK;
 
@@ -32,6 +34,14 @@ pub(super) trait Resource {
     /// Learns, after each change, how urgent the first waiter is.
     #[inline]
     fn note_demand(&mut self, _first: Option<Priority>) {}
+
+    /// Before a change: closes the bypass, and learns what has gone through it.
+    #[inline]
+    fn close_bypass(&mut self, _: &Self::Bypass) {}
+
+    /// After a change that leaves no waiter: may open it again.
+    #[inline]
+    fn open_bypass(&self, _: &Self::Bypass) {}
 }
 
 pub(super) enum Refusal {
@@ -39,7 +49,7 @@ pub(super) enum Refusal {
     Closed,
 }
 
-pub(super) struct Gate<R: Resource>(pub(super) Lock<State<R>>);
+pub(super) struct Gate<R: Resource>(pub(super) Lock<State<R>>, pub(super) R::Bypass);
 
 pub(super) struct State<R: Resource> {
     pub(super) resource: R,
@@ -85,18 +95,20 @@ impl<R: Resource> State<R> {
 }
 
 impl<R: Resource> Gate<R> {
-    pub(super) const fn new(resource: R) -> Self {
-        Self(Lock::new(State {
+    pub(super) const fn new(resource: R, bypass: R::Bypass) -> Self {
+        let state = State {
             resource,
             is_closed: false,
             waiters: Waiters::new(),
-        }))
+        };
+        Self(Lock::new(state), bypass)
     }
 
     /// Runs `work` under the lock, and then ends every wait that can now end.
     #[inline(always)]
     pub(super) fn change<T>(&self, work: impl FnOnce(&mut State<R>) -> T) -> T {
         let mut state = self.0.lock();
+        state.resource.close_bypass(&self.1);
         let result = work(&mut state);
         self.finish_change(state);
         result
@@ -107,7 +119,10 @@ impl<R: Resource> Gate<R> {
     pub(super) fn finish_change(&self, mut state: Locked<'_, State<R>>) {
         match state.waiters.first() {
             Some(_) => self.serve_waiters(state),
-            None => state.resource.note_demand(None),
+            None => {
+                state.resource.note_demand(None);
+                state.resource.open_bypass(&self.1);
+            }
         }
     }
 

@@ -24,6 +24,7 @@ pub mod oneshot;
 
 mod condvar;
 mod gate;
+mod latch;
 mod mutex;
 mod poll_set;
 mod semaphore;

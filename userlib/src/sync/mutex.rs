@@ -6,13 +6,13 @@
 //! it, it queues there again at the new priority, and so lends that on in turn.
 
 use super::gate::{Gate, Resource};
+use super::latch::{Latch, Token};
 use crate::task::{self, Loan, RawTask, Task};
 use crate::{Priority, block_on};
 use std::cell::UnsafeCell;
-use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::{error, fmt};
+use std::{error, fmt, mem, ptr};
 
 /// A lock whose holder runs at least as urgently as anything that waits for it.
 ///
@@ -38,6 +38,7 @@ impl Resource for Option<Holder> {
     type Claim = Option<Task>;
     /// Its loan must last until the next holder is ready to run.
     type Leftover = Self;
+    type Bypass = Uncontended;
 
     #[inline]
     fn has_enough(&self, _: &Option<Task>) -> bool {
@@ -70,23 +71,92 @@ impl Resource for Option<Holder> {
             }
         }
     }
+
+    #[inline]
+    fn close_bypass(&mut self, bypass: &Uncontended) {
+        if let Some(token) = bypass.0.shut() {
+            // SAFETY: The latch gives each token back once.
+            let task = unsafe { Uncontended::redeem(token) };
+            // It has no holder to drop, or the latch would have been shut.
+            mem::forget(self.replace(Holder { task, loan: None }));
+        }
+    }
+
+    #[inline]
+    fn open_bypass(&self, bypass: &Uncontended) {
+        if self.is_none() {
+            bypass.0.reopen();
+        }
+    }
+}
+
+/// The lock while nobody waits. Its token is a reference to the holder's task.
+struct Uncontended(Latch);
+
+impl Uncontended {
+    const PLAIN_THREAD: Token = ptr::without_provenance_mut(2);
+
+    #[inline]
+    fn try_lock(&self) -> Result<(), TryLockError> {
+        let task = task::try_current();
+        let token = task.as_ref().map(|task| task.0.address().cast_mut());
+        let is_held = self.0.try_hold(token.unwrap_or(Self::PLAIN_THREAD));
+        is_held.then(|| mem::forget(task)).ok_or(TryLockError(()))
+    }
+
+    /// Returns false if the gate has the holder.
+    #[inline]
+    fn try_unlock(&self) -> bool {
+        // SAFETY: The latch gives each token back once.
+        let redeem = |token| unsafe { Self::redeem(token) };
+        self.0.try_free().map(redeem).is_some()
+    }
+
+    /// # Safety
+    ///
+    /// `token` must have come from [`Self::try_lock`], and be the caller's.
+    #[inline]
+    unsafe fn redeem(token: Token) -> Option<Task> {
+        let address = Some(token).filter(|&token| token != Self::PLAIN_THREAD)?;
+        // SAFETY: The token's reference has kept the task alive.
+        unsafe { RawTask::from_address(address as u64) }.map(Task)
+    }
+}
+
+impl Drop for Uncontended {
+    fn drop(&mut self) {
+        // A guard may have been forgotten.
+        // SAFETY: The latch gives each token back once.
+        drop(self.0.shut().map(|token| unsafe { Self::redeem(token) }));
+    }
 }
 
 impl Gate<Option<Holder>> {
-    fn try_lock(&self) -> Result<(), TryLockError> {
-        // The caller keeps its own task alive.
-        let task = ManuallyDrop::new(RawTask::current().map(Task));
-        self.try_acquire(&task).map_err(|_| TryLockError(()))
+    const fn unlocked() -> Self {
+        Self::new(None, Uncontended(Latch::new()))
     }
 
+    #[inline(never)]
+    fn lock_blocking(&self) {
+        block_on(self.acquire(task::try_current()));
+    }
+
+    #[inline]
     fn unlock(&self) {
+        if !self.1.try_unlock() {
+            self.unlock_slowly();
+        }
+    }
+
+    #[inline(never)]
+    fn unlock_slowly(&self) {
         self.release(&None);
     }
 }
 
 impl Default for Gate<Option<Holder>> {
     fn default() -> Self {
-        Self::new(None)
+        Self::unlocked()
     }
 }
 
@@ -94,7 +164,7 @@ impl<T> Mutex<T> {
     /// An unlocked mutex.
     pub const fn new(value: T) -> Self {
         Self {
-            gate: Gate::new(None),
+            gate: Gate::unlocked(),
             value: UnsafeCell::new(value),
         }
     }
@@ -116,7 +186,10 @@ impl<T: ?Sized> Mutex<T> {
     /// The blocking form of [`lock`](Self::lock).
     #[inline]
     pub fn blocking_lock(&self) -> MutexGuard<'_, T> {
-        self.try_lock().unwrap_or_else(|_| block_on(self.lock()))
+        if self.try_acquire().is_err() {
+            self.gate.lock_blocking();
+        }
+        MutexGuard(self)
     }
 
     /// Takes the lock if it is free.
@@ -156,7 +229,7 @@ impl<T: ?Sized> Mutex<T> {
 
     #[inline]
     fn try_acquire(&self) -> Result<(), TryLockError> {
-        self.gate.try_lock()
+        self.gate.1.try_lock()
     }
 }
 

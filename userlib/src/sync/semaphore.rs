@@ -19,6 +19,7 @@ struct Permits(usize);
 impl Resource for Permits {
     type Claim = usize;
     type Leftover = ();
+    type Bypass = ();
 
     #[inline]
     fn has_enough(&self, count: &usize) -> bool {
@@ -49,7 +50,7 @@ impl Semaphore {
             permits <= Self::MAX_PERMITS,
             "a semaphore has at most Semaphore::MAX_PERMITS"
         );
-        Self(Gate::new(Permits(permits)))
+        Self(Gate::new(Permits(permits), ()))
     }
 
     /// How many permits are free.

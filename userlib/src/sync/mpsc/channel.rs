@@ -53,6 +53,7 @@ impl Drop for WakeOnDrop {
 impl<T> Resource for Buffer<T> {
     type Claim = ();
     type Leftover = WakeOnDrop;
+    type Bypass = ();
     const WAIT: u32 = vsched_uapi::VSCHED_WAIT_CHANNEL;
 
     #[inline]
@@ -117,7 +118,7 @@ impl<T> Channel<T> {
             receiver: None,
         };
         Self {
-            gate: Gate::new(buffer),
+            gate: Gate::new(buffer, ()),
             closing: WaitQueue::new(),
             signal: Signal::new(),
         }
