@@ -12,13 +12,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 /// A channel for one message. Await the receiver to get it.
+#[inline]
 pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
-    let state = Arc::new(Lock::new(State {
-        message: None,
-        is_closed: false,
-        sender: None,
-        receiver: None,
-    }));
+    let state = Arc::<Lock<State<T>>>::default();
     (
         Sender(Some(state.clone())),
         Receiver {
@@ -37,6 +33,17 @@ struct State<T> {
     receiver: Option<Waker>,
 }
 
+impl<T> Default for State<T> {
+    fn default() -> Self {
+        Self {
+            message: None,
+            is_closed: false,
+            sender: None,
+            receiver: None,
+        }
+    }
+}
+
 impl<T> State<T> {
     fn take(&mut self) -> Result<T, TryRecvError> {
         self.message.take().ok_or(match self.is_closed {
@@ -51,6 +58,7 @@ pub struct Sender<T>(Option<Arc<Lock<State<T>>>>);
 
 impl<T> Sender<T> {
     /// Sends `message`, or returns it if the receiver has closed or gone. It never waits.
+    #[inline]
     pub fn send(mut self, message: T) -> Result<(), T> {
         self.finish(Some(message)).map_or(Ok(()), Err)
     }
@@ -76,7 +84,13 @@ impl<T> Sender<T> {
         pending_on_channel()
     }
 
+    #[inline(never)]
+    fn abandon(&mut self) {
+        self.finish(None);
+    }
+
     /// Returns `message` if it was not delivered.
+    #[inline]
     fn finish(&mut self, message: Option<T>) -> Option<T> {
         wake_after(&*self.0.take()?, |state| {
             if state.is_closed {
@@ -90,8 +104,11 @@ impl<T> Sender<T> {
 }
 
 impl<T> Drop for Sender<T> {
+    #[inline]
     fn drop(&mut self) {
-        self.finish(None);
+        if self.0.is_some() {
+            self.abandon();
+        }
     }
 }
 
@@ -115,22 +132,19 @@ impl<T> Receiver<T> {
     }
 
     /// Refuses the message, unless it has been sent already.
+    #[inline(never)]
     pub fn close(&mut self) {
         let _waker = wake_after(&self.state, |state| {
             state.is_closed = true;
             (state.receiver.take(), state.sender.take())
         });
     }
-}
 
-impl<T> Future for Receiver<T> {
-    type Output = Result<T, RecvError>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut registration = Registration::new(context.waker());
-        let this = self.get_mut();
-        let mut state = this.state.lock();
-        this.is_done = state.is_closed;
+    #[inline(never)]
+    fn poll_shared(&mut self, waker: &Waker) -> Poll<Result<T, RecvError>> {
+        let mut registration = Registration::new(waker);
+        let mut state = self.state.lock();
+        self.is_done = state.is_closed;
         match state.take() {
             Err(TryRecvError::Empty) => {
                 registration.store(&mut state.receiver);
@@ -141,7 +155,23 @@ impl<T> Future for Receiver<T> {
     }
 }
 
+impl<T> Future for Receiver<T> {
+    type Output = Result<T, RecvError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        // Once the sender has gone, there is nobody to lock out.
+        let Some(state) = Arc::get_mut(&mut this.state) else {
+            return this.poll_shared(context.waker());
+        };
+        this.is_done = true;
+        Poll::Ready(state.get_mut().message.take().ok_or(RecvError(())))
+    }
+}
+
 impl<T> Drop for Receiver<T> {
+    #[inline]
     fn drop(&mut self) {
         if !self.is_done {
             self.close();
