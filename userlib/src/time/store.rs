@@ -49,7 +49,37 @@ struct Levels {
 
 pub(crate) struct Timers {
     levels: Pages,
-    watched: [(u64, Target); SLOTS],
+    /// What the module watches, in one of the two. The other has what it watched before.
+    fronts: [Front; 2],
+    is_second: bool,
+}
+
+/// Deadlines, each later and more urgent than the one before.
+#[derive(Default)]
+struct Front {
+    slots: [(u64, Target); SLOTS],
+    len: usize,
+}
+
+impl Front {
+    #[inline]
+    fn slots(&self) -> &[(u64, Target)] {
+        &self.slots[..self.len]
+    }
+
+    #[inline]
+    fn fill(&mut self, levels: &Levels) {
+        let mut deadline = !levels.soonest[1];
+        self.len = 0;
+        while deadline != u64::MAX && self.len < SLOTS {
+            // The last slot stands for all the rest.
+            let time = if self.len + 1 < SLOTS { deadline } else { EVER };
+            let Some(timer) = levels.due(time) else { break };
+            self.slots[self.len] = (deadline, timer.value.target.get());
+            self.len += 1;
+            deadline = levels.earliest_above(level(&timer));
+        }
+    }
 }
 
 impl Levels {
@@ -98,7 +128,8 @@ impl Timers {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             levels: Pages::new(size_of::<Levels>())?,
-            watched: Default::default(),
+            fronts: Default::default(),
+            is_second: false,
         })
     }
 
@@ -114,11 +145,8 @@ impl Timers {
         timer.value.state.store(PENDING, Relaxed);
         levels.heaps[level].push(timer);
         levels.update(level);
-        let watched = self
-            .watched
-            .iter()
-            .take_while(|(deadline, _)| *deadline != 0);
-        let is_covered = { watched }.any(|&(deadline, target)| {
+        let watched = self.fronts[usize::from(self.is_second)].slots();
+        let is_covered = watched.iter().any(|&(deadline, target)| {
             deadline <= timer.key.get() && target.priority() as usize <= level
         });
         !is_covered && self.publish(lane, 0).is_some()
@@ -139,30 +167,25 @@ impl Timers {
     /// Returns the most urgent priority among the deadlines that the module is not watching yet,
     /// which those up to `now` are no longer.
     fn publish(&mut self, lane: &Lane, now: u64) -> Option<u32> {
-        let mut front = [(0, Target::default()); SLOTS];
-        let levels = self.levels();
-        let mut deadline = !levels.soonest[1];
-        for (index, slot) in front.iter_mut().enumerate() {
-            // The last slot stands for all the rest.
-            let time = if index + 1 < SLOTS { deadline } else { EVER };
-            let Some(timer) = (deadline != u64::MAX).then(|| levels.due(time)).flatten() else {
-                break;
-            };
-            *slot = (deadline, timer.value.target.get());
-            deadline = levels.earliest_above(level(&timer));
-        }
+        // SAFETY: As in `levels`.
+        let levels = unsafe { self.levels.start().as_ref() };
+        self.is_second ^= true;
+        let (front, earlier) = match &mut self.fronts {
+            [earlier, front] if self.is_second => (front, earlier.slots()),
+            [front, earlier] => (front, earlier.slots()),
+        };
+        front.fill(levels);
 
-        let (shared, earlier) = (lane.shared(), std::mem::replace(&mut self.watched, front));
-        let mut unwatched = None;
-        for ((slot, old), shared) in front.iter().zip(&earlier).zip(&shared.timers) {
-            if slot.0 | old.0 == 0 {
-                break;
-            }
+        let (shared, mut unwatched) = (lane.shared(), None);
+        for (slot, shared) in front.slots().iter().zip(&shared.timers) {
             shared.deadline.store(slot.0, Relaxed);
             shared.target.store(slot.1.0, Relaxed);
-            if slot.0 != 0 && (slot.0 <= now || !earlier.contains(slot)) {
+            if slot.0 <= now || !earlier.contains(slot) {
                 unwatched = Some(slot.1.priority());
             }
+        }
+        for unused in shared.timers.iter().take(earlier.len()).skip(front.len) {
+            unused.deadline.store(0, Relaxed);
         }
         shared.timers_changed.store(1, Release);
         unwatched
