@@ -6,6 +6,7 @@ use super::link::Directory;
 use super::pages::SharedArray;
 use super::run_queue::RunQueue;
 use super::sys::{self, ACCOUNTED, errno};
+use core::mem::transmute;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use kernel::sync::{Arc, Mutex, global_lock};
 use kernel::{bindings, new_mutex, prelude::*, task::Kuid};
@@ -18,18 +19,26 @@ global_lock! {
     pub(crate) unsafe(uninit) static REGISTRY: Mutex<KVec<Arc<Domain>>> = KVec::new();
 }
 
-/// The name of a domain, or of a listener in one.
+/// The name of a domain, or of a listener in one. It is kept as words, which compare faster.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) struct Name([u8; VSCHED_NAME_SIZE as usize]);
+pub(crate) struct Name([u64; 8]);
+
+type Padded = [u8; VSCHED_NAME_SIZE as usize];
 
 impl Name {
     /// Refuses one that is empty, or is not padded with NULs.
-    pub(crate) fn new(bytes: [u8; VSCHED_NAME_SIZE as usize]) -> Result<Self> {
+    pub(crate) fn new(bytes: Padded) -> Result<Self> {
         let length = bytes.iter().position(|&byte| byte == 0).ok_or(EINVAL)?;
         if length == 0 || bytes.iter().skip(length).any(|&byte| byte != 0) {
             return Err(EINVAL);
         }
-        Ok(Self(bytes))
+        // SAFETY: The arrays have one size, and any bits are valid in either.
+        Ok(Self(unsafe { transmute::<Padded, [u64; 8]>(bytes) }))
+    }
+
+    fn padded(self) -> Padded {
+        // SAFETY: As above.
+        unsafe { transmute(self.0) }
     }
 }
 
@@ -188,7 +197,7 @@ impl Domain {
         reply.cpus = self.cpus();
         reply.owner = self.identity.owner.into_uid_in_current_ns();
         reply.settings = self.raw_settings();
-        reply.name = self.identity.name.0;
+        reply.name = self.identity.name.padded();
     }
 
     pub(crate) fn is_in(&self, ipc_namespace: u64) -> bool {

@@ -153,11 +153,10 @@ impl<'a> Account<'a> {
         while !name.is_char_boundary(cut) {
             cut -= 1;
         }
-        let (text, padding) = words.name.split_at(cut);
-        for (slot, byte) in text.iter().zip(name.bytes()) {
+        words.name.iter().for_each(|slot| slot.store(0, Relaxed));
+        for (slot, byte) in words.name[..cut].iter().zip(name.bytes()) {
             slot.store(byte, Relaxed);
         }
-        padding.iter().for_each(|slot| slot.store(0, Relaxed));
         let kind = match kind {
             Kind::Coroutine => VSCHED_KIND_COROUTINE,
             Kind::Thread => VSCHED_KIND_THREAD,

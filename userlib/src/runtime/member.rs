@@ -86,7 +86,7 @@ impl Member {
             homes: Lock::default(),
             stacks: Lock::default(),
             statics: Lock::default(),
-            sources: Sources::new(),
+            sources: Sources::default(),
             this: this.clone(),
             lanes: lanes
                 .into_iter()

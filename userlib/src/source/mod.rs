@@ -32,25 +32,27 @@ pub(crate) use slot::Watcher;
 
 const GROUP: usize = 32;
 
+type Group = OnceLock<Box<[Slot; GROUP]>>;
+
 /// A member's sources, by index.
+#[derive(Default)]
 pub(crate) struct Sources {
-    groups: Box<[OnceLock<Box<[Slot; GROUP]>>]>,
+    /// Made for the first source, since it takes several pages.
+    groups: OnceLock<Box<[Group]>>,
     /// The indices that were given back, and the highest that was ever given out.
     free: Lock<(Vec<u32>, u32)>,
 }
 
 impl Sources {
-    pub(crate) fn new() -> Self {
-        let groups = iter::repeat_with(OnceLock::new).take(VSCHED_MAX_SOURCES as usize / GROUP);
-        Self {
-            groups: groups.collect(),
-            free: Lock::default(),
-        }
+    fn groups(&self) -> &[Group] {
+        let groups = iter::repeat_with(Group::new).take(VSCHED_MAX_SOURCES as usize / GROUP);
+        self.groups.get_or_init(|| groups.collect())
     }
 
     #[inline]
     fn slot(&self, index: u32) -> Option<&Slot> {
-        Some(&self.groups.get(index as usize / GROUP)?.get()?[index as usize % GROUP])
+        let group = self.groups.get()?.get(index as usize / GROUP)?;
+        Some(&group.get()?[index as usize % GROUP])
     }
 }
 
@@ -83,7 +85,7 @@ impl Source {
         member.check_running()?;
         let mut free = member.sources.free.lock();
         let index = free.0.pop().unwrap_or(free.1 + 1);
-        let Some(group) = member.sources.groups.get(index as usize / GROUP) else {
+        let Some(group) = member.sources.groups().get(index as usize / GROUP) else {
             let text = format!(
                 "a process has at most {} watched files and links: close some",
                 VSCHED_MAX_SOURCES - 1
