@@ -298,11 +298,8 @@ impl Carrier {
     /// Reads its key again, and brings it to `cpu` if its affinity has been set for that.
     pub(crate) fn kick(&self, cpu: u32) {
         let seat = self.seat();
-        let belongs = |linux: &Linux<'_>| {
-            let thread = linux.thread(&seat);
-            let has_left = seat.is_waiting() || !thread.may_run_on(seat.cpu.load(Relaxed));
-            has_left && thread.may_run_on(cpu)
-        };
+        let belongs =
+            |linux: &Linux<'_>| seat.belongs_on(cpu, |cpu| linux.thread(&seat).may_run_on(cpu));
         if !self.move_if(cpu, belongs) {
             self.with_arbiter(|arbiter, linux| arbiter.update(seat, linux));
         }

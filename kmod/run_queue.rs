@@ -184,8 +184,11 @@ impl RunQueue {
             unsafe { threads::find(Thread::from_id(thread)) }.inspect(|it| it.ring_post());
         }
         let nudge = self.run(|arbiter, linux| {
-            // Even on our own CPU, which a cpuset may have lost since the alarm was set.
-            linux.platform.elsewhere = self.decider(arbiter);
+            if Thread::current().cpu() == self.cpu {
+                // Locking takes our own CPU on trust, but a cpuset may have lost it since the alarm
+                // was set.
+                linux.platform.elsewhere = self.decider(arbiter);
+            }
             linux.platform.has_missed_alarm = linux.delegate();
             (!linux.platform.has_missed_alarm).then(|| arbiter.alarm(linux))?
         });

@@ -160,11 +160,16 @@ impl Carrier {
     /// Counts it among the spares that its lane keeps for good, if it is general and they are too few.
     #[inline]
     pub(super) fn join_reserve(&self) -> Option<&AtomicU32> {
-        let (reserve, wanted) = (&self.lane().reserve, self.member.options.spare_carriers);
-        let join = |count| (count < wanted).then_some(count + 1);
+        let reserve = &self.lane().reserve;
+        let join = |count| self.is_reserve_short(count).then_some(count + 1);
         let has_joined =
             self.post.role == Role::General && reserve.fetch_update(Relaxed, Relaxed, join).is_ok();
         has_joined.then_some(reserve)
+    }
+
+    #[inline]
+    fn is_reserve_short(&self, count: u32) -> bool {
+        count < self.member.options.spare_carriers
     }
 
     /// Whether no task lives on it.
@@ -184,9 +189,7 @@ impl Carrier {
     /// It has been idle for the keep-alive time. Returns whether it may end.
     pub(super) fn retire(&self) -> bool {
         match self.post.role {
-            Role::General => {
-                self.lane().reserve.load(Relaxed) >= self.member.options.spare_carriers
-            }
+            Role::General => !self.is_reserve_short(self.lane().reserve.load(Relaxed)),
             _ => self.member.homes.lock().remove_if_vacant(&self.post),
         }
     }

@@ -181,8 +181,8 @@ impl Arbiter {
             let key = key.best(lane.peek_claim().0);
             // Its carrier, or its waker's kick, is on its way, and a move would only delay it.
             let runs_next = key == running || key.preempts(running) && lane.spare().is_some();
-            let may_roam = lane.shared.roam.iter().any(|word| word.load(Relaxed) != 0);
-            if !key.is_none() && !runs_next && may_roam {
+            let may_roam = || lane.shared.roam.iter().any(|word| word.load(Relaxed) != 0);
+            if !key.is_none() && !runs_next && may_roam() {
                 let (seen, times) = lane.waiting.get();
                 let times = if seen == key {
                     times.saturating_add(1)

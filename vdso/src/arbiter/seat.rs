@@ -102,6 +102,13 @@ impl Seat {
         self.is_waiting.get()
     }
 
+    /// Whether a kick should bring it to `cpu`, given the CPUs that its thread `may_run_on`.
+    ///
+    /// One that runs stays for as long as it may, and finds out by itself when it is moved.
+    pub fn belongs_on(&self, cpu: u32, may_run_on: impl Fn(u32) -> bool) -> bool {
+        may_run_on(cpu) && (self.is_waiting() || !may_run_on(self.cpu.load(Relaxed)))
+    }
+
     /// Starts a carrier off between tasks, accepting none.
     pub(super) fn reset(this: Ptr<Self>, lane: Ptr<LaneSeat>, thread: usize) {
         this.claim.value.seat.set(Some(this));

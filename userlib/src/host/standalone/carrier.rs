@@ -187,10 +187,7 @@ impl Carrier {
     /// Reads its key again, and brings it to `queue` if its affinity has been set for that.
     pub(super) fn kick(&self, domain: &Domain, queue: &RunQueue) {
         let seat = self.seat();
-        let belongs = |thread: &Thread| {
-            let has_left = || seat.is_waiting() || !thread.may_run_on(seat.cpu.load(Relaxed));
-            thread.may_run_on(queue.cpu) && has_left()
-        };
+        let belongs = |thread: &Thread| seat.belongs_on(queue.cpu, |cpu| thread.may_run_on(cpu));
         if !self.move_if(domain, queue, belongs) {
             self.with_arbiter(domain, |arbiter, host| arbiter.update(seat, host));
         }
