@@ -4,10 +4,13 @@
 
 use crate::common::*;
 use serde_json::Value;
-use std::fs;
+use std::future::poll_fn;
 use std::io::{BufRead, BufReader};
+use std::pin::pin;
 use std::process::{Child, Stdio};
+use std::task::Poll;
 use std::time::Duration;
+use std::{fs, mem};
 use vsched::task::Kind;
 use vsched::{Runtime, time};
 use vsched_tests::harness::{Peer, Signal, shared};
@@ -76,11 +79,23 @@ impl Trace {
     }
 }
 
+/// A sleep alone would not end the turn, if the guest stalls for as long before its first poll.
+async fn end_turn_for(time: Duration) {
+    let (mut sleep, mut is_first) = (pin!(time::sleep(time)), true);
+    poll_fn(
+        |context| match (sleep.as_mut().poll(context), mem::take(&mut is_first)) {
+            (Poll::Ready(()), true) => pin!(vsched::yield_now()).poll(context),
+            (poll, _) => poll,
+        },
+    )
+    .await
+}
+
 fn step(runtime: &Runtime, name: &'static str, period_ms: u64) {
     let task = named(runtime, name, 1).spawn(async move {
         for _ in 0..20 {
             shared().log.push_label(name);
-            time::sleep(Duration::from_millis(period_ms)).await;
+            end_turn_for(Duration::from_millis(period_ms)).await;
         }
         shared().log.push_label(name);
     });
