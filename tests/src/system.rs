@@ -17,7 +17,7 @@ fn write(path: &Path, value: impl ToString) {
     }
 }
 
-/// A new control group, with a cpuset. Dropping it moves its processes out.
+/// A new control group, with a cpuset and a count of memory. Dropping it moves its processes out.
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {
@@ -26,7 +26,7 @@ impl Cgroup {
     pub fn new() -> Self {
         write(
             &Path::new(CGROUPS).join("cgroup.subtree_control"),
-            "+cpuset",
+            "+cpuset +memory",
         );
         let path = Path::new(CGROUPS).join(format!("vsched-test-{}", process::id()));
         fs::create_dir(&path).expect("cannot make a cgroup");
@@ -84,6 +84,16 @@ pub fn become_fifo(sched_priority: i32) {
     let parameters = libc::sched_param { sched_priority };
     // SAFETY: The parameters are valid.
     check(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &parameters) });
+}
+
+/// Blocks every signal in the calling thread. This is async-signal-safe.
+pub fn block_signals() {
+    // SAFETY: The set is filled before it is used.
+    unsafe {
+        let mut all = mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+    }
 }
 
 /// The page faults of this process so far.

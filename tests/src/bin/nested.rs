@@ -13,7 +13,7 @@ use vsched::time::sleep;
 use vsched::{Builder, ErrorKind, JoinHandle, yield_now};
 use vsched_tests::harness::{self, Peer, shared};
 use vsched_tests::scene::*;
-use vsched_tests::system::CountingAllocator;
+use vsched_tests::system::{CountingAllocator, block_signals};
 use vsched_tests::{cases, registers};
 
 #[global_allocator]
@@ -26,7 +26,8 @@ fn main() {
         three_levels_nest_on_timers, levels_nest_on_wakes, levels_nest_on_outside_wakes,
         equals_take_turns_above_another, other_kinds_run_between_levels,
         another_member_runs_between_levels, nesting_keeps_registers_and_errno,
-        timers_nest_again_and_again, blocking_panics, static_spawn_allocates_nothing,
+        timers_nest_again_and_again, a_deaf_task_is_chased_ever_less_often,
+        blocking_panics, static_spawn_allocates_nothing,
         static_room_holds_one_task, joined_task_has_left_its_room, static_room_outlives_its_runtime;
         peers: middle
     ]);
@@ -258,6 +259,29 @@ fn timers_nest_again_and_again() {
     });
     assert_eq!(tasks.map(|task| task.join().unwrap()), [true; 4]);
     SPINNER.stop();
+}
+
+/// The task above can never start, and that must cost the machine no more interrupts than a tick.
+fn a_deaf_task_is_chased_ever_less_often() {
+    let runtime = one_cpu();
+    let below = nest(on(&runtime, LOW), async {
+        block_signals();
+        SPINNER.run();
+    });
+    SPINNER.await_lap();
+    let above = nest(on(&runtime, HIGH), async {});
+    let stats = || runtime.handle().stats();
+    let before = stats();
+    while stats().ticks < before.ticks + 200 {
+        // Seldom, since the chase starts afresh each time that Linux gives the CPU back.
+        std::thread::sleep(300 * MS * harness::slowness());
+    }
+    let after = stats();
+    assert!(!above.is_finished());
+    SPINNER.stop();
+    below.join().and(above.join()).unwrap();
+    let (alarms, ticks) = (after.alarms - before.alarms, after.ticks - before.ticks);
+    assert!(alarms < 3 * ticks, "{alarms} alarms in {ticks} ticks");
 }
 
 fn blocking_panics() {

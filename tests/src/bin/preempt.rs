@@ -8,12 +8,12 @@ use std::hint::black_box;
 use std::io::{self, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
+use std::ptr;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
-use std::{mem, ptr};
 
 use rustix::thread::gettid;
 use vsched::task::{Kind, defer_preemption};
@@ -21,6 +21,7 @@ use vsched::time::sleep;
 use vsched::{Builder, JoinHandle, Priority, Runtime, thread, yield_now};
 use vsched_tests::harness::{self, Peer};
 use vsched_tests::scene::*;
+use vsched_tests::system::block_signals;
 use vsched_tests::{cases, registers};
 
 const VICTIM: Spinner = Spinner(0);
@@ -383,12 +384,7 @@ fn long_reads_lose_the_baton() {
 }
 
 fn blocked_signals_lose_the_baton() {
-    // SAFETY: The set is filled before it is used.
-    let mut once = Some(|| unsafe {
-        let mut all = mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, ptr::null_mut());
-    });
+    let mut once = Some(block_signals);
     assert_loses_the_baton(move || once.take().map_or((), |block| block()));
 }
 
@@ -418,7 +414,12 @@ fn recurser(_: &[String]) {
         next(depth + 1) + black_box([depth; 16])[3]
     }
     let runtime = one_cpu();
-    let builder = on(&runtime, HIGH).name("abyss").stack_size(64 << 10);
+    let builder = || on(&runtime, HIGH).stack_size(64 << 10);
+    // Its stack then lies between others, so that only its guard can stop it.
+    for _ in 0..100 {
+        start(Kind::Green, builder(), std::future::pending::<()>());
+    }
+    let builder = builder().name("abyss");
     start(Kind::Green, builder, async { descend(0) })
         .join()
         .unwrap();

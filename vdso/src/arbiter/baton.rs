@@ -70,6 +70,11 @@ impl Arbiter {
             None => best.preempts(key) || slice_is_over && best.before(key),
         };
         let is_blocked = holder.is_blocked.get();
+        if !is_blocked && winner.is_some_and(|it| it.seat == holder) && holder.is_being_chased() {
+            // It nests, and has been told. A new grant would start the chase again at its fastest.
+            self.clock.grace_until = NEVER;
+            return self.drop_claim(lane);
+        }
         let in_section = shared.section.load(Relaxed) != 0;
         let is_shielded = in_section || !is_blocked && shared.guards.load(Relaxed) != 0;
 
