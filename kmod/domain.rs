@@ -152,7 +152,7 @@ impl Domain {
     pub(crate) fn leave(&self) {
         let mut registry = REGISTRY.lock();
         if self.members.fetch_sub(1, Relaxed) == 1 {
-            registry.retain(|other| !core::ptr::eq(&**other, self));
+            sys::prune(&mut registry, |other| !core::ptr::eq(&**other, self));
             drop(registry);
             self.run_queues.iter().for_each(|queue| queue.shut());
         }

@@ -51,8 +51,9 @@ impl Roll {
     }
 
     pub(crate) fn remove(&mut self, member: &Member) {
-        self.entries
-            .retain(|entry| !core::ptr::eq(&*entry.member, member));
+        sys::prune(&mut self.entries, |entry| {
+            !core::ptr::eq(&*entry.member, member)
+        });
     }
 
     /// The next member that the caller may see, which it describes in `request`.

@@ -4,6 +4,7 @@
 
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicBool;
+use kernel::alloc::Allocator;
 use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
@@ -188,6 +189,14 @@ pub(crate) fn sleep_until(flag: &AtomicBool, timeout_ms: u32) -> Result {
         } else if !goes_on {
             return Err(if timeout == 0 { ETIMEDOUT } else { EINTR });
         }
+    }
+}
+
+/// Like `retain`, but a table that is left empty gives its memory back.
+pub(crate) fn prune<T, A: Allocator>(table: &mut Vec<T, A>, keep: impl FnMut(&mut T) -> bool) {
+    table.retain(keep);
+    if table.is_empty() {
+        *table = Vec::new();
     }
 }
 

@@ -20,10 +20,13 @@ FIXTURE(nomem) {
 	/* Held, or each try would register the probes again and wait for RCU. */
 	int device;
 	int control;
+	/* How many slab allocations fail in a row. */
+	int times;
 	int calls;
 	int refusals;
 	/* Calls in a row that ended before their failure came. */
 	int spared;
+	bool may_fail_twice;
 	bool is_over;
 };
 
@@ -35,6 +38,11 @@ FIXTURE_SETUP(nomem)
 		SKIP(return, "the kernel lacks CONFIG_FAULT_INJECTION: use `make torture`");
 	write_file(DEBUGFS "/failslab/ignore-gfp-wait", "N");
 	write_file(DEBUGFS "/failslab/verbose", "0");
+	write_file(DEBUGFS "/failslab/task-filter", "Y");
+	write_file(DEBUGFS "/failslab/times", "0");
+	write_file(DEBUGFS "/failslab/probability", "100");
+	write_file("/proc/thread-self/make-it-fail", "1");
+	self->times = open(DEBUGFS "/failslab/times", O_WRONLY);
 	write_file(DEBUGFS "/fail_page_alloc/ignore-gfp-wait", "N");
 	write_file(DEBUGFS "/fail_page_alloc/ignore-gfp-highmem", "N");
 	write_file(DEBUGFS "/fail_page_alloc/min-order", "0");
@@ -44,15 +52,26 @@ FIXTURE_SETUP(nomem)
 
 FIXTURE_TEARDOWN(nomem)
 {
+	write_file(DEBUGFS "/failslab/probability", "0");
 	TH_LOG("%d calls, %d refusals", self->calls, self->refusals);
 	EXPECT_LT(TRIES, self->calls);
 }
 
-static void arm(FIXTURE_DATA(nomem) *sweep)
+static void set(int control, int value)
 {
 	char text[16];
 
-	MUST(pwrite(sweep->control, text, sprintf(text, "%d", sweep->calls++ / TRIES + 1), 0) > 0);
+	while (write(control, text, sprintf(text, "%d", value)) < 0)
+		MUST(errno == EFAULT);
+}
+
+static void arm(FIXTURE_DATA(nomem) *sweep)
+{
+	/* In half of the tries the next allocation fails as well, since kvrealloc() tries again. */
+	sweep->may_fail_twice = sweep->calls % 2;
+	/* The second write is a point too. */
+	set(sweep->control, sweep->calls++ / TRIES + 2);
+	set(sweep->times, sweep->may_fail_twice ? 2 : 0);
 }
 
 static int disarm(FIXTURE_DATA(nomem) *sweep, int result)
@@ -62,8 +81,8 @@ static int disarm(FIXTURE_DATA(nomem) *sweep, int result)
 
 	/* If the failure is still to come, it may hit these calls. */
 	is_spared = pread(sweep->control, left, sizeof(left), 0) < 0 || left[0] != '0';
-	while (pwrite(sweep->control, "0", 1, 0) < 0)
-		MUST(errno == EFAULT);
+	set(sweep->times, 0);
+	set(sweep->control, 0);
 	sweep->spared = is_spared ? sweep->spared + 1 : 0;
 	sweep->is_over = sweep->spared == TRIES;
 	if (result < 0) {
@@ -87,6 +106,15 @@ static int count_mappings(void)
 		count += !!strstr(line, "vsched");
 	fclose(maps);
 	return count;
+}
+
+/* Linux may need memory to unmap, so after two failures a mapping can stay until the process ends. */
+static void expect_no_new_mapping(FIXTURE_DATA(nomem) *sweep, int *mappings)
+{
+	int earlier = *mappings;
+
+	*mappings = count_mappings();
+	MUST(*mappings == earlier || sweep->may_fail_twice);
 }
 
 static void run_a_task(struct member *m)
@@ -142,7 +170,7 @@ static void sweep_attach(FIXTURE_DATA(nomem) *self, bool has_peer)
 			MUST(munmap((void *)m.at.image, m.at.size_mapped) == 0);
 		}
 		MUST(call(m.fd, VSCHED_IOC_ENROL, 0) == -ENOTCONN);
-		MUST(count_mappings() == mappings);
+		expect_no_new_mapping(self, &mappings);
 		MUST(has_members("nomem") == has_peer);
 		close(m.fd);
 	}
@@ -163,11 +191,24 @@ TEST_F_TIMEOUT(nomem, attach_beside_a_peer, LONG_TIMEOUT)
 	EXPECT_FALSE(has_members("nomem"));
 }
 
+/* A thread's entry in the module's table is kept for reuse until the module is unloaded. */
+static void reload(FIXTURE_DATA(nomem) *sweep)
+{
+	int module = open(module_path(), O_RDONLY);
+
+	MUST(module >= 0 && close(sweep->device) == 0);
+	MUST(EVENTUALLY(unload() == 0) && load(module) == 0);
+	sweep->device = open_device();
+	close(module);
+}
+
 TEST_F_TIMEOUT(nomem, enrol, LONG_TIMEOUT)
 {
 	while (!self->is_over) {
-		struct member m = join("nomem");
+		struct member m;
 
+		reload(self);
+		m = join("nomem");
 		if (WITH_NEXT_FAILURE(call(m.fd, VSCHED_IOC_ENROL, 0)) < 0) {
 			run_a_task(&m);
 			EXPECT_EQ(1U, m.self->id);
@@ -239,7 +280,7 @@ TEST_F_TIMEOUT(nomem, map, LONG_TIMEOUT)
 	while (!self->is_over) {
 		if (WITH_NEXT_FAILURE(call(m.fd, VSCHED_IOC_MAP, (unsigned long)&memory)) == 0)
 			ASSERT_EQ(0, munmap((void *)memory.address, memory.bytes));
-		ASSERT_EQ(mappings, count_mappings());
+		expect_no_new_mapping(self, &mappings);
 	}
 	EXPECT_LT(0, self->refusals);
 }
@@ -250,6 +291,41 @@ TEST_F_TIMEOUT(nomem, probe, LONG_TIMEOUT)
 		struct member m = join("nomem");
 
 		EXPECT_RETRY_WORKS(true, start_probe(&m, 0, 0, 1000));
+		ASSERT_TRUE(EVENTUALLY(take(&m, PROBE)));
+		leave(&m);
+		ASSERT_FALSE(has_members("nomem"));
+	}
+	EXPECT_LT(0, self->refusals);
+}
+
+/* Has some of the allocations of kthreadd fail, and of the threads that it starts from now on. */
+static void fail_new_kernel_threads(const char *percent)
+{
+	write_file("/proc/2/make-it-fail", strcmp(percent, "0") ? "1" : "0");
+	write_file(DEBUGFS "/failslab/times", "-1");
+	write_file(DEBUGFS "/failslab/probability", percent);
+	write_file(DEBUGFS "/fail_page_alloc/task-filter", "Y");
+	write_file(DEBUGFS "/fail_page_alloc/times", "-1");
+	write_file(DEBUGFS "/fail_page_alloc/probability", percent);
+}
+
+/* A probe's own thread enrols it. No sweep reaches another thread, so these failures are random. */
+TEST_F_TIMEOUT(nomem, probes_thread, LONG_TIMEOUT)
+{
+	write_file("/proc/thread-self/make-it-fail", "0");
+	for (; self->calls < 100; self->calls++) {
+		struct member m = join("nomem");
+		int result;
+
+		fail_new_kernel_threads("10");
+		result = start_probe(&m, 0, 0, 1000);
+		fail_new_kernel_threads("0");
+		/* Linux gives the second for some failures to make a thread. */
+		if (result == -ENOMEM || result == -EAGAIN) {
+			self->refusals++;
+			result = start_probe(&m, 0, 0, 1000);
+		}
+		ASSERT_EQ(0, result);
 		ASSERT_TRUE(EVENTUALLY(take(&m, PROBE)));
 		leave(&m);
 		ASSERT_FALSE(has_members("nomem"));

@@ -1,20 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* The module can be unloaded after any use, and works when it is loaded again. */
 
-#include <sys/syscall.h>
-
 #include "source.h"
 #include "system.h"
-
-static int load(int module)
-{
-	return syscall(SYS_finit_module, module, "", 0) ? -errno : 0;
-}
-
-static int unload(void)
-{
-	return syscall(SYS_delete_module, "vsched", O_NONBLOCK) ? -errno : 0;
-}
 
 FIXTURE(reload) {
 	int module;
@@ -22,7 +10,7 @@ FIXTURE(reload) {
 
 FIXTURE_SETUP(reload)
 {
-	const char *path = getenv("VSCHED_MODULE") ?: "/vsched.ko";
+	const char *path = module_path();
 
 	close(open_device());
 	self->module = open(path, O_RDONLY);

@@ -4,6 +4,7 @@
 #define VSCHED_TESTS_SYSTEM_H
 
 #include <grp.h>
+#include <sys/syscall.h>
 
 #include "member.h"
 
@@ -62,6 +63,21 @@ static inline long read_field(const char *path, const char *key)
 	} while (strcmp(word, key));
 	fclose(file);
 	return value;
+}
+
+static inline const char *module_path(void)
+{
+	return getenv("VSCHED_MODULE") ?: "/vsched.ko";
+}
+
+static inline int load(int module)
+{
+	return syscall(SYS_finit_module, module, "", 0) ? -errno : 0;
+}
+
+static inline int unload(void)
+{
+	return syscall(SYS_delete_module, "vsched", O_NONBLOCK) ? -errno : 0;
 }
 
 /* @extra is a supplementary group, or 0. */

@@ -592,7 +592,8 @@ struct vsched_figures {
  *           no other end.
  * PROBE     Binds a source to a new probe, which rings its bell after each
  *           sample and counts as a member. EACCES: the caller lacks
- *           CAP_SYS_ADMIN. EUSERS: too many members.
+ *           CAP_SYS_ADMIN. EUSERS: too many members. EAGAIN: Linux
+ *           could not start its thread.
  * FIGURES   Reads a probe.
  *
  * The last two are for tools, on a file that has not attached.
