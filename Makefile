@@ -60,8 +60,8 @@ compat:
 	@for series in 7.2 7.3; do ARCH=x86_64 LINUX=$$series scripts/kselftest || exit; done
 
 torture: foreign
-	@VSCHED_TORTURE=1 TESTS=abi,reload scripts/kselftest
-	@VSCHED_TORTURE=1 TESTS=torture DELAYS=1 scripts/kselftest
+	@SMP=$${SMP:-4} VSCHED_TORTURE=1 TESTS=abi,reload scripts/kselftest
+	@SMP=$${SMP:-4} VSCHED_TORTURE=1 TESTS=torture DELAYS=1 scripts/kselftest
 	@DEBUG_KERNEL=1 scripts/kselftest
 
 exports:

@@ -4,13 +4,16 @@
 //! go. A signal delays their threads at random instructions, sections and locks included.
 //! Built with `DELAYS=1`, they also spin at the racy points, where that signal then often finds them.
 
+use rustix::event::{EventfdFlags, eventfd};
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
-use vsched::ipc::{Client, Receiver, Sender, Server};
+use vsched::ipc::{self, Client, Event, Notifier, Receiver, Sender, Server};
+use vsched::irq::Irq;
 use vsched::net::UnixStream;
+use vsched::probe::Probe;
 use vsched::sync::{Mutex, mpsc};
 use vsched::time::{sleep, timeout};
 use vsched::{ErrorKind, Priority, Runtime};
@@ -18,7 +21,7 @@ use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, Signal, cpus, shared};
 use vsched_tests::kinds::{KINDS, at, join, start, yield_now};
 use vsched_tests::scene::{Word, until};
-use vsched_tests::system::Offline;
+use vsched_tests::system::{Cgroup, Offline};
 
 const MEMBERS: usize = 8;
 /// What each member counts: rounds of its own tasks, messages that it has checked, and replies.
@@ -40,6 +43,7 @@ fn counts() -> &'static [AtomicU64] {
     &shared().words[..MEMBERS * COUNTS]
 }
 
+const HAS_FAILED: Word = Word(MEMBERS * COUNTS);
 /// How long the members rest between operations, in ms.
 const PAUSE: Word = Word(MEMBERS * COUNTS + 1);
 
@@ -65,7 +69,22 @@ fn kernel_memory() -> i64 {
         .sum()
 }
 
+/// The bytes of whole pages that `group` is charged for, such as the module's shared ones.
+fn kernel_pages(group: &Cgroup) -> i64 {
+    let text = group.read("memory.stat");
+    let field = |name| {
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value.unwrap().parse::<i64>().unwrap()
+    };
+    let others = ["slab", "kernel_stack", "pagetables", "percpu", "vmalloc"];
+    field("kernel") - others.map(field).iter().sum::<i64>()
+}
+
 fn survivors_lose_nothing() {
+    let group = Cgroup::new();
+    group.write("cgroup.procs", 0);
     let faults = env::var("VSCHED_FAULTS").map_or(if is_full() { 10_000 } else { 60 }, |it| {
         it.parse().unwrap()
     });
@@ -81,6 +100,8 @@ fn survivors_lose_nothing() {
     });
     // Less than one member's worth for each hundred faults of a full run, once RCU has freed them.
     until(|| kernel_memory() - before < 8 << 10);
+    // What the counters may be off by, and a page for each eightieth fault.
+    until(|| kernel_pages(&group) < 512 << 10);
 }
 
 fn torment(seed: u64, faults: u32) {
@@ -123,28 +144,32 @@ fn torment(seed: u64, faults: u32) {
             }
             thread::sleep(Duration::from_micros(random.u64(..30_000)));
         }
+        // Wherever the stopped ones are, they must not hold up the others' own tasks.
+        let is_local = |index: usize| index % COUNTS == 0 && !stopped.contains(&(index / COUNTS));
+        await_progress(is_local);
         peers
             .iter()
             .flatten()
             .for_each(|peer| peer.signal(Signal::CONT));
-        let earlier = Vec::from_iter(counts().iter().map(|count| count.load(SeqCst)));
-        let began = Instant::now();
-        until(|| {
-            // On a slow machine the load starves the least urgent tasks, so it eases until they run.
-            PAUSE.set(PAUSE_MS + began.elapsed().as_millis() as u64 / 16);
-            assert_eq!(
-                shared().words[MEMBERS * COUNTS].load(SeqCst),
-                0,
-                "a member has failed"
-            );
-            counts()
-                .iter()
-                .zip(&earlier)
-                .all(|(count, &earlier)| count.load(SeqCst) > earlier)
-        });
-        PAUSE.set(PAUSE_MS);
+        await_progress(|index| !is_local(index));
     }
     peers.iter_mut().for_each(kill);
+}
+
+/// Waits until each of the [`counts`] whose index `is_wanted` has grown.
+fn await_progress(is_wanted: impl Fn(usize) -> bool) {
+    let wanted = (0..MEMBERS * COUNTS).filter(|&index| is_wanted(index));
+    let earlier = Vec::from_iter(wanted.map(|index| (Word(index), Word(index).get())));
+    let began = Instant::now();
+    until(|| {
+        // On a slow machine the load starves the least urgent tasks, so it eases until they run.
+        PAUSE.set(PAUSE_MS + began.elapsed().as_millis() as u64 / 16);
+        assert!(!HAS_FAILED.is_set(), "a member has failed");
+        earlier
+            .iter()
+            .all(|(count, earlier)| count.get() > *earlier)
+    });
+    PAUSE.set(PAUSE_MS);
 }
 
 /// Has whichever thread is running lose its CPU, and every other time its baton, every few ms.
@@ -176,7 +201,7 @@ fn member(args: &[String]) {
     let (slot, seed) = (args[0].parse::<usize>().unwrap(), args[1].parse().unwrap());
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("{panic}");
-        shared().words[MEMBERS * COUNTS].store(1, SeqCst);
+        HAS_FAILED.set(1);
         process::exit(1);
     }));
     let [rounds, messages, replies] = &counts()[slot * COUNTS..][..COUNTS] else {
@@ -265,7 +290,7 @@ async fn round(random: &mut fastrand::Rng) {
     const TASKS: usize = 6;
     let (runs, (done, mut finished)) = (Arc::new(Mutex::new([0; TASKS])), mpsc::channel(2));
     let task = |index: usize| {
-        let (runs, done, feature) = (runs.clone(), done.clone(), random.u32(..7));
+        let (runs, done, feature) = (runs.clone(), done.clone(), random.u32(..11));
         let builder = at(2040 + random.u16(..16));
         start(KINDS[random.usize(..3)], builder, async move {
             exercise(feature).await;
@@ -295,6 +320,11 @@ async fn round(random: &mut fastrand::Rng) {
     }
 }
 
+fn unique_name() -> String {
+    static NAMES: AtomicU64 = AtomicU64::new(0);
+    format!("{}-{}", process::id(), NAMES.fetch_add(1, SeqCst))
+}
+
 async fn exercise(feature: u32) {
     let moment = Duration::from_micros(500);
     match feature {
@@ -315,6 +345,30 @@ async fn exercise(feature: u32) {
             assert!(timeout(moment, &mut endless).await.is_err());
             endless.abort();
             assert!(endless.await.unwrap_err().is_cancelled());
+        }
+        6 => {
+            let name = unique_name();
+            let mut event = Event::bind(&name).unwrap();
+            let mut notifier = Notifier::connect(&name).await.unwrap();
+            notifier.notify().unwrap();
+            assert_eq!(event.wait().await.unwrap(), 1);
+        }
+        7 => {
+            let name = unique_name();
+            let published = ipc::publish(&name, vsched::spawn(async { 7 })).unwrap();
+            assert_eq!(ipc::join(&name).await.unwrap(), 7);
+            assert_eq!(published.join().await.unwrap(), 7);
+        }
+        8 => {
+            let line = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
+            let irq = Irq::from_eventfd(line.try_clone().unwrap()).unwrap();
+            vsched::spawn(async { rustix::io::write(line, &1_u64.to_ne_bytes()).unwrap() });
+            assert_eq!(irq.wait().await.unwrap(), 1);
+        }
+        9 => {
+            // This CPU never goes.
+            let probe = Probe::start(0, Priority::new(2048), 10 * moment).unwrap();
+            assert_ne!(probe.wait_for(1).await.unwrap().samples, 0);
         }
         // SAFETY: It only waits for one of the library's timers.
         _ => unsafe { vsched::nested::spawn(sleep(moment)) }
