@@ -42,7 +42,9 @@ fn main() {
 }
 
 fn domain(policy: Policy) -> Runtime {
-    strict().cpus([0]).policy(policy).build().unwrap()
+    // A switch must stay short beside a slice, since the stray's part of it is the next task's loss.
+    let builder = strict().time_slice(4 * MS * harness::slowness());
+    builder.cpus([0]).policy(policy).build().unwrap()
 }
 
 /// Spins as the spinner `index`, and logs that whenever it follows another.

@@ -215,8 +215,9 @@ fn a_bad_baud_rate_is_refused() {
 const BUSY_MEMBERS: usize = 2;
 
 /// Each byte is two system calls in the guest and one on the host, so only one guest gets 1 MB.
+/// A debug kernel would take hours for that.
 fn total() -> u64 {
-    if harness::cpus() == 1 {
+    if harness::cpus() == 1 && harness::slowness() == 1 {
         1 << 20
     } else {
         1 << 13

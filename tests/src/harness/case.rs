@@ -2,7 +2,6 @@
 
 //! One case, and the process group that it runs in.
 
-use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::ops::RangeInclusive;
@@ -94,10 +93,7 @@ impl Case {
             .spawn()?;
         let group = Pid::from_child(&child);
 
-        let slowness = env::var("VSCHED_SLOWNESS")
-            .ok()
-            .and_then(|it| it.parse().ok());
-        let seconds = self.timeout * slowness.unwrap_or(1);
+        let seconds = self.timeout * super::slowness();
         let hang = (!ends_within(group, seconds)?)
             .then(|| format!("timed out after {seconds} s\n{}", threads_of(group)));
         // The leader is not reaped yet, so the number still names this group.

@@ -80,6 +80,12 @@ pub fn cpus() -> usize {
     allowed.count() as usize
 }
 
+/// How many times slower than usual the kernel is said to be, by `VSCHED_SLOWNESS`.
+pub fn slowness() -> u32 {
+    let value = env::var("VSCHED_SLOWNESS").ok();
+    value.and_then(|it| it.parse().ok()).unwrap_or(1)
+}
+
 impl Suite {
     fn case(&self, name: &str) -> &Case {
         let case = self.cases.iter().find(|case| case.name == name);
