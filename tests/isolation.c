@@ -337,6 +337,8 @@ TEST(no_kernel_address_reaches_a_member)
 	struct member m = join("isolation");
 	size_t size = m.at.image + m.at.size_mapped - m.at.queues;
 	struct vsched_figures figures = { .size = sizeof(figures), .source = PROBE };
+	struct vsched_link_memory memory = { .size = sizeof(memory), .source = END };
+	struct vsched_observe seen = { .size = sizeof(seen) };
 	FILE *symbols = fopen("/proc/kallsyms", "r");
 	struct vsched_task task = {};
 	__u64 address = 0;
@@ -361,7 +363,14 @@ TEST(no_kernel_address_reaches_a_member)
 		ASSERT_EQ(0, call(m.fd, VSCHED_IOC_FIGURES, (unsigned long)&figures));
 
 	EXPECT_EQ(0, count_kernel_addresses(&figures, sizeof(figures)));
-	EXPECT_EQ(0, count_kernel_addresses(map(&m, END), BYTES));
+	ASSERT_EQ(0, call(m.fd, VSCHED_IOC_MAP, (unsigned long)&memory));
+	EXPECT_EQ(0, count_kernel_addresses(&memory, sizeof(memory)));
+	EXPECT_EQ(0, count_kernel_addresses((void *)memory.address, BYTES));
+	ASSERT_EQ(0, call(open_device(), VSCHED_IOC_OBSERVE, (unsigned long)&seen));
+	/* With its neighbour, this would look like one. */
+	ASSERT_EQ(VSCHED_ANY, seen.settings.group);
+	seen.settings.group = 0;
+	EXPECT_EQ(0, count_kernel_addresses(&seen, sizeof(seen)));
 	EXPECT_EQ(0, count_kernel_addresses(&m.at.settings, (char *)(&m.at + 1) - (char *)&m.at.settings));
 	EXPECT_EQ(0, count_kernel_addresses((void *)m.at.queues, size));
 	/* The image's last page is padded. */

@@ -23,7 +23,7 @@ const ENTERED: Word = Word(0);
 fn main() {
     harness::main(cases![
         read_gives_up_the_baton, urgent_return_preempts, less_urgent_return_is_parked,
-        timers_run_beside_spinning_and_blocking, carriers_start_on_demand_and_retire,
+        timers_and_io_run_beside_spinning_and_blocking, carriers_start_on_demand_and_retire,
         carriers_stop_at_their_limit, spawn_blocking_spares_green_threads,
         stopped_holder_gives_way, traced_holder_gives_way, frozen_holder_gives_way,
         stopped_waiter_is_passed_over;
@@ -92,17 +92,33 @@ fn less_urgent_return_is_parked() {
     }
 }
 
-/// Runs a control loop, beside which the spinner must never run.
+/// Runs a control loop on a timer and a socket, beside which the spinner must never run.
 fn control(runtime: &Runtime) {
+    const STEPS: usize = 100;
+    let (ours, theirs) = UnixStream::pair().unwrap();
     let task = start(Kind::Coroutine, on(runtime, HIGH), async {
-        let mut period = interval(MS);
-        for _ in 0..100 {
-            period.tick().await;
+        let work = || {
             let laps = SPINNER.laps();
             burn(MS / 10);
             assert_eq!(SPINNER.laps(), laps);
+        };
+        let (mut period, input) = (
+            interval(MS),
+            vsched::net::UnixStream::from_std(theirs).unwrap(),
+        );
+        for _ in 0..STEPS {
+            period.tick().await;
+            work();
+            input.write(b"?").await.unwrap();
+            assert_eq!(input.read(&mut [0]).await.unwrap(), 1);
+            work();
         }
     });
+    for _ in 0..STEPS {
+        (&ours).read_exact(&mut [0]).unwrap();
+        std::thread::sleep(MS);
+        release(&ours);
+    }
     task.join().unwrap();
 }
 
@@ -110,7 +126,7 @@ fn ticker(_: &[String]) {
     control(&one_cpu());
 }
 
-fn timers_run_beside_spinning_and_blocking() {
+fn timers_and_io_run_beside_spinning_and_blocking() {
     let runtime = one_cpu();
     let (socket, blocked) = reader(Kind::Coroutine, on(&runtime, MIDDLE), || {});
     SPINNER.start(Kind::Coroutine, on(&runtime, LOW));

@@ -92,15 +92,21 @@ fn two_runtimes_join_each_others_tasks() {
 }
 
 fn names_the_limits_on_domains_and_members() {
-    fn fill(limit: u32, domain: fn(u32) -> String) {
-        let join = |index| Runtime::builder().domain(domain(index)).build();
-        let _full = Vec::from_iter((0..limit).map(|index| join(index).unwrap()));
-        let error = join(limit).unwrap_err();
+    fn assert_names(error: vsched::Error, limit: u32) {
         assert_eq!(error.kind(), ErrorKind::Limit);
         assert!(error.to_string().contains(&format!(" {limit} ")), "{error}");
     }
+    fn fill(limit: u32, domain: fn(u32) -> String) -> Vec<Runtime> {
+        let join = |index| Runtime::builder().domain(domain(index)).build();
+        let full = Vec::from_iter((0..limit).map(|index| join(index).unwrap()));
+        assert_names(join(limit).unwrap_err(), limit);
+        full
+    }
     fill(VSCHED_MAX_DOMAINS, |index| format!("limit-{index}"));
-    fill(VSCHED_MAX_MEMBERS, |_| "limit".into());
+    let full = fill(VSCHED_MAX_MEMBERS, |_| "limit".into());
+    let _entered = full[0].enter();
+    let probe = vsched::probe::Probe::start(0, vsched::Priority::DEFAULT, Duration::from_secs(1));
+    assert_names(probe.unwrap_err(), VSCHED_MAX_MEMBERS);
 }
 
 fn refuses_bad_settings() {

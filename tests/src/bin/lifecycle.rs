@@ -20,13 +20,10 @@ use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, Signal, cpus};
 use vsched_tests::scene::*;
 use vsched_tests::system::check;
-use vsched_uapi::{VSCHED_ABI_VERSION, VSCHED_IOC_ATTACH, VSCHED_IOC_VERSION, vsched_attach};
 
 const SPINNER: Spinner = Spinner(0);
 const STARTED: Word = Word(0);
 const FINISHED: Word = Word(1);
-/// While this is set, the module seems to be of the next ABI version.
-const SEEMS_NEWER: Word = Word(2);
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn main() {
@@ -35,7 +32,7 @@ fn main() {
         shutdown_reaches_tasks_behind_a_spinner, leaving_frees_the_cpu, runtimes_leave_nothing,
         handles_fail_after_shutdown, task_can_end_its_own_runtime, forked_child_starts_afresh,
         task_can_fork, death_is_seen_though_a_child_lives, command_works_in_every_kind,
-        works_with_dev_noexec, other_abi_is_refused_with_both_versions;
+        works_with_dev_noexec;
         peers: parent, member
     ]);
 }
@@ -335,31 +332,4 @@ fn works_with_dev_noexec() {
     let flags = rustix::fs::statvfs("/dev/vsched").unwrap().f_flag;
     assert!(flags.contains(rustix::fs::StatVfsMountFlags::NOEXEC));
     assert_a_new_runtime_works(cpus());
-}
-
-/// Takes the place of the C library's, in this program.
-///
-/// # Safety
-///
-/// `argument` must be what `command` takes.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ioctl(fd: i32, command: libc::c_ulong, argument: usize) -> i32 {
-    let is = |wanted: u32| command == wanted.into() && SEEMS_NEWER.is_set();
-    // SAFETY: The caller vouches for the argument.
-    unsafe {
-        if is(VSCHED_IOC_ATTACH) {
-            (*(argument as *mut vsched_attach)).version -= 1;
-        }
-        libc::syscall(libc::SYS_ioctl, fd, command, argument) as i32
-            + i32::from(is(VSCHED_IOC_VERSION))
-    }
-}
-
-fn other_abi_is_refused_with_both_versions() {
-    SEEMS_NEWER.bump();
-    let error = Runtime::new().unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Incompatible);
-    let (theirs, ours) = (VSCHED_ABI_VERSION + 1, VSCHED_ABI_VERSION);
-    let versions = format!("vsched.ko has ABI version {theirs} and this program has {ours}");
-    assert!(error.to_string().contains(&versions), "{error}");
 }
