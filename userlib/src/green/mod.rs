@@ -28,7 +28,8 @@ pub const DEFAULT_STACK_SIZE: usize = 256 << 10;
 /// It shares the thread-locals and the identity of a Linux thread with other tasks. So whenever it
 /// yields or waits, it must hold no borrow of a thread-local and no lock of `std` or of the system.
 /// It may also run while a coroutine of its priority blocks on that thread, so it deadlocks on such a
-/// lock that the coroutine holds across the call.
+/// lock that the coroutine holds across the call. The floating-point rounding mode is that thread's
+/// too, so C code that changes it must set it back before the green thread yields or waits.
 ///
 /// ```compile_fail,E0133
 /// vsched::green::spawn(|| {});

@@ -138,7 +138,10 @@ impl<R: Resource> Gate<R> {
     }
 
     #[inline(always)]
-    pub(super) fn try_acquire(&self, claim: &R::Claim) -> Result<(), Refusal> {
+    pub(super) fn try_acquire(&self, claim: &R::Claim) -> Result<(), Refusal>
+    where
+        R: Resource<Bypass = ()>,
+    {
         self.0.lock().try_take(claim)
     }
 

@@ -65,27 +65,30 @@ mod loom_tests {
     use super::*;
     use loom::cell::Cell;
     use loom::sync::{Arc, Condvar, Mutex};
+    use std::collections::VecDeque;
 
-    /// The latch, a gate that knows its holder's token, and the value that they guard.
-    struct Model(Latch, Mutex<Option<usize>>, Condvar, Cell<u32>);
+    /// The latch, a gate with a line of tokens whose first is the holder's, and what they guard.
+    struct Model(Latch, Mutex<VecDeque<usize>>, Condvar, Cell<u32>);
 
     impl Model {
         fn add_one(&self, me: usize) {
             let Self(latch, gate, turn, value) = self;
             if !latch.try_hold(ptr::without_provenance_mut(me)) {
-                let mut holder = gate.lock().unwrap();
-                while let Some(other) = latch.shut().map(Token::addr).or(*holder) {
-                    *holder = Some(other);
-                    holder = turn.wait(holder).unwrap();
+                let mut line = gate.lock().unwrap();
+                line.extend(latch.shut().map(Token::addr));
+                line.push_back(me);
+                while line[0] != me {
+                    line = turn.wait(line).unwrap();
                 }
-                *holder = Some(me);
             }
             value.set(value.get() + 1);
             let token = latch.try_free().map(Token::addr).or_else(|| {
-                let mut holder = gate.lock().unwrap();
-                latch.reopen();
+                let mut line = gate.lock().unwrap();
+                if line.len() == 1 {
+                    latch.reopen();
+                }
                 turn.notify_all();
-                holder.take()
+                line.pop_front()
             });
             assert_eq!(token, Some(me));
         }
