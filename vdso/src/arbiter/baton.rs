@@ -70,8 +70,10 @@ impl Arbiter {
             None => best.preempts(key) || slice_is_over && best.before(key),
         };
         let is_blocked = holder.is_blocked.get();
-        if !is_blocked && winner.is_some_and(|it| it.seat == holder) && holder.is_being_chased() {
-            // It nests, and has been told. A new grant would start the chase again at its fastest.
+        let is_known =
+            winner.is_some_and(|it| it.seat == holder && it.key == self.chase.nested_key);
+        if !is_blocked && self.is_chasing(holder) && is_known {
+            // A new grant would start the chase again at its fastest.
             self.clock.grace_until = NEVER;
             return self.drop_claim(lane);
         }
@@ -184,6 +186,7 @@ impl Arbiter {
             // It nests, and must leave its task to run this one on top.
             shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Release);
             if !was_waiting {
+                self.chase.nested_key = key;
                 self.link(seat, &lane, List::Strays);
             }
         }

@@ -102,12 +102,6 @@ impl Seat {
         self.is_waiting.get()
     }
 
-    /// Whether it has been told to give way, and has yet to.
-    pub(super) fn is_being_chased(&self) -> bool {
-        let attention = self.shared.attention.load(Relaxed);
-        self.list.get() == List::Strays && attention & VSCHED_ATTN_RECHECK != 0
-    }
-
     /// Whether a kick should bring it to `cpu`, given the CPUs that its thread `may_run_on`.
     ///
     /// One that runs stays for as long as it may, and finds out by itself when it is moved.

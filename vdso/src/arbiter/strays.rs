@@ -2,7 +2,9 @@
 
 //! Catching the carriers that run without the baton.
 
-use super::{Arbiter, Host, NEVER, TICK_NS};
+use super::{Arbiter, Host, List, NEVER, Seat, TICK_NS};
+use crate::key::Key;
+use crate::node::Ptr;
 use crate::sync::Ordering::*;
 use vsched_uapi::*;
 
@@ -19,6 +21,8 @@ pub(super) struct Chase {
     is_due: bool,
     pub(super) retry_at: u64,
     retry_after: u64,
+    /// The work that a holder which nests is chased for.
+    pub(super) nested_key: Key,
 }
 
 impl Default for Chase {
@@ -27,6 +31,7 @@ impl Default for Chase {
             is_due: false,
             retry_at: NEVER,
             retry_after: FIRST_RETRY_NS,
+            nested_key: Key::NONE,
         }
     }
 }
@@ -60,6 +65,18 @@ impl Arbiter {
         self.chase.retry_at = NEVER;
     }
 
+    /// Whether `holder` has yet to go to a nested task. If it has gone by itself, the chase ends.
+    pub(super) fn is_chasing(&mut self, holder: Ptr<Seat>) -> bool {
+        if holder.list.get() != List::Strays {
+            return false;
+        }
+        let has_gone = holder.shared.attention.load(Relaxed) & VSCHED_ATTN_RECHECK == 0;
+        if has_gone {
+            self.unlink(holder);
+        }
+        !has_gone
+    }
+
     /// Chooses the strays that can be signalled now, and sets the alarm for the others.
     #[must_use]
     pub fn chase(&mut self, host: &mut impl Host) -> Victims {
@@ -76,11 +93,8 @@ impl Arbiter {
                 break;
             };
             let Some(seat) = node.value.get() else { break };
-            let attention = seat.shared.attention.load(Relaxed);
-            if self.holder == Some(seat) && attention & VSCHED_ATTN_RECHECK == 0 {
-                // It has gone to the nested task by itself.
-                self.unlink(seat);
-            } else if attention & VSCHED_ATTN_SIGNALLED == 0
+            if (self.holder != Some(seat) || self.is_chasing(seat))
+                && seat.shared.attention.load(Relaxed) & VSCHED_ATTN_SIGNALLED == 0
                 // At the end of a section, it hands off by itself.
                 && seat.shared.section.load(Relaxed) == 0
                 // It may well have the baton back before it next runs.

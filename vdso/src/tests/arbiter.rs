@@ -173,6 +173,65 @@ fn sections_and_guards_defer_preemption_for_the_grace_time() {
     }
 }
 
+/// `a` nests, and runs a task of priority 9.
+fn nesting() -> (Domain, Cpu, Member, Ptr<Seat>) {
+    let (domain, [mut cpu, _], [member, ..], [a, ..]) = three(FIFO);
+    a.shared.nests.store(1, Relaxed);
+    member.lane_seats[0]
+        .shared
+        .next
+        .store(a.shared.id.load(Relaxed), Relaxed);
+    cpu.park(a, 9);
+    (domain, cpu, member, a)
+}
+
+impl Cpu {
+    fn wake_nested(&mut self, member: &Member, priority: u32) {
+        Key::new(priority, 0).store(&member.lane_seats[0].shared.key);
+        self.kick(member);
+    }
+
+    /// The time from one try to catch a stray to the next.
+    fn next_retry(&mut self) -> u64 {
+        let earlier = self.host.now;
+        self.signalled();
+        self.ring();
+        self.host.now - earlier
+    }
+}
+
+#[test]
+fn the_chase_of_a_nesting_holder_slows_until_there_is_new_work() {
+    let (_domain, mut cpu, member, _) = nesting();
+    cpu.host.in_system_call = true;
+    for priority in [5, 4] {
+        cpu.wake_nested(&member, priority);
+        assert_eq!([(); 3].map(|()| cpu.next_retry()), [25_000, 31_250, 39_062]);
+    }
+}
+
+#[test]
+fn a_nested_tasks_guard_has_the_whole_grace_time() {
+    let (_domain, mut cpu, member, a) = nesting();
+    cpu.wake_nested(&member, 5);
+    assert_eq!(cpu.signalled(), "a");
+    Key::new(5, 0).store(&a.shared.key);
+    a.shared.attention.store(0, Relaxed);
+    a.shared.guards.store(1, Relaxed);
+    Key::NONE.store(&member.lane_seats[0].shared.key);
+    let timer = &member.lane_seats[0].shared.timers[0];
+    timer.deadline.store(1000, Relaxed);
+    timer
+        .target
+        .store(Target::new(4, a.shared.id.load(Relaxed)).0, Relaxed);
+    member.lane_seats[0].shared.timers_changed.store(1, Relaxed);
+    cpu.kick(&member);
+    cpu.ring();
+    assert_eq!((cpu.host.now, &*cpu.signalled()), (1000, ""));
+    cpu.ring();
+    assert_eq!((cpu.host.now, &*cpu.signalled()), (201_000, "a"));
+}
+
 #[test]
 fn only_its_own_cpu_moves_the_baton() {
     let (_domain, [mut cpu, _], _, [a, b, _]) = three(FIFO);
