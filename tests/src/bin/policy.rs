@@ -41,9 +41,13 @@ fn main() {
     ]);
 }
 
+/// A switch must stay short beside it, since the stray's part of one is the next task's loss.
+fn time_slice() -> Duration {
+    4 * MS * harness::slowness()
+}
+
 fn domain(policy: Policy) -> Runtime {
-    // A switch must stay short beside a slice, since the stray's part of it is the next task's loss.
-    let builder = strict().time_slice(4 * MS * harness::slowness());
+    let builder = strict().time_slice(time_slice());
     builder.cpus([0]).policy(policy).build().unwrap()
 }
 
@@ -57,7 +61,10 @@ fn take_turns(index: usize) {
             shared().log.push(index as u64);
         }
         burn(MS / 10);
-        CPU_TIME[index].set((cpu_time() - before).as_micros() as u64);
+        // Seldom, since a stray cannot be stopped in a system call, and a debug kernel's are long.
+        if SPINNERS[index].laps() % 100 == 0 {
+            CPU_TIME[index].set((cpu_time() - before).as_micros() as u64);
+        }
     });
 }
 
@@ -248,12 +255,13 @@ fn assert_refused(builder: RuntimeBuilder, kind: ErrorKind, words: &[&str]) {
 
 fn other_settings_are_refused() {
     let first = domain(Policy::Fair);
-    let refused = |builder, words| assert_refused(builder, ErrorKind::Incompatible, words);
+    let refused = |builder, words: &[&str]| assert_refused(builder, ErrorKind::Incompatible, words);
     refused(
         Runtime::builder().policy(Policy::Fifo),
         &["policy Fair", "policy Fifo"],
     );
-    refused(Runtime::builder().time_slice(9 * MS), &["4 ms", "9 ms"]);
+    let theirs = format!("{} ms", time_slice().as_millis());
+    refused(Runtime::builder().time_slice(9 * MS), &[&theirs, "9 ms"]);
     drop(first);
     // The domain has ended with its last member.
     domain(Policy::Fifo);
