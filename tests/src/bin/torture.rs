@@ -366,8 +366,8 @@ async fn exercise(feature: u32) {
             assert_eq!(irq.wait().await.unwrap(), 1);
         }
         9 => {
-            // This CPU never goes.
-            let probe = Probe::start(0, Priority::new(2048), 10 * moment).unwrap();
+            // That CPU never goes. A stopped member's probe runs on, and must not starve the rest.
+            let probe = Probe::start(0, Priority::new(2055), 40 * moment).unwrap();
             assert_ne!(probe.wait_for(1).await.unwrap().samples, 0);
         }
         // SAFETY: It only waits for one of the library's timers.
