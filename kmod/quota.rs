@@ -4,7 +4,7 @@
 //!
 //! They may all be on one file, whose wake-up then visits each with interrupts off.
 
-use super::sys::{self, errno};
+use super::sys::errno;
 use kernel::{prelude::*, sync::global_lock, task::Kuid};
 use vsched_uapi::VSCHED_MAX_WATCHES;
 
@@ -33,7 +33,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        sys::prune(&mut TICKETS.lock(), |(user, count)| {
+        TICKETS.lock().retain(|(user, count)| {
             *count -= u32::from(*user == self.0);
             *count != 0
         });

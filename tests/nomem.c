@@ -191,7 +191,7 @@ TEST_F_TIMEOUT(nomem, attach_beside_a_peer, LONG_TIMEOUT)
 	EXPECT_FALSE(has_members("nomem"));
 }
 
-/* A thread's entry in the module's table is kept for reuse until the module is unloaded. */
+/* The module keeps the room for a thread, or a user's count of watches, until it is unloaded. */
 static void reload(FIXTURE_DATA(nomem) *sweep)
 {
 	int module = open(module_path(), O_RDONLY);
@@ -223,8 +223,10 @@ TEST_F_TIMEOUT(nomem, watch, LONG_TIMEOUT)
 	int fd = eventfd(0, 0);
 
 	while (!self->is_over) {
-		struct member m = join("nomem");
+		struct member m;
 
+		reload(self);
+		m = join("nomem");
 		if (WITH_NEXT_FAILURE(watch(&m, WATCH, fd)) < 0)
 			ASSERT_EQ(0, watch(&m, WATCH, fd));
 		take(&m, WATCH);
