@@ -161,6 +161,7 @@ struct vsched_lane {
 #define VSCHED_ATTN_MOVED	8	/* @cpu has changed */
 #define VSCHED_ATTN_HELD	16	/* its lane holds tasks back for it */
 #define VSCHED_ATTN_SIGNALLED	32	/* the module has sent it SIGURG */
+#define VSCHED_ATTN_ASKED	64	/* the module set RECHECK, and it has not picked since */
 
 /* vsched_carrier.state */
 #define VSCHED_CARRIER_FREE	0

@@ -29,6 +29,7 @@ pub const VSCHED_ATTN_SHARE: u32 = 4;
 pub const VSCHED_ATTN_MOVED: u32 = 8;
 pub const VSCHED_ATTN_HELD: u32 = 16;
 pub const VSCHED_ATTN_SIGNALLED: u32 = 32;
+pub const VSCHED_ATTN_ASKED: u32 = 64;
 pub const VSCHED_CARRIER_FREE: u32 = 0;
 pub const VSCHED_CARRIER_HOLDER: u32 = 1;
 pub const VSCHED_CARRIER_WAITING: u32 = 2;

@@ -70,15 +70,24 @@ impl Arbiter {
             None => best.preempts(key) || slice_is_over && best.before(key),
         };
         let is_blocked = holder.is_blocked.get();
-        let is_known =
-            winner.is_some_and(|it| it.seat == holder && it.key == self.chase.nested_key);
-        if !is_blocked && self.is_chasing(holder) && is_known {
+        let in_section = shared.section.load(Relaxed) != 0;
+        if !holder.is_asked() {
+            // It can give way without a hand-off. That ends its chase, and its guard's grace time.
+            self.unlink(holder);
+            if !in_section {
+                self.clock.grace_until = NEVER;
+            }
+        }
+        let is_chased = holder.list.get() == List::Strays;
+        let is_known = |it: Winner| it.seat == holder && it.key == self.chase.nested_key;
+        if is_chased && !is_blocked && winner.is_some_and(is_known) {
             // A new grant would start the chase again at its fastest.
             self.clock.grace_until = NEVER;
             return self.drop_claim(lane);
         }
-        let in_section = shared.section.load(Relaxed) != 0;
-        let is_shielded = in_section || !is_blocked && shared.guards.load(Relaxed) != 0;
+        // The guard of one that is chased has had its grace time.
+        let is_guarded = !is_blocked && !is_chased && shared.guards.load(Relaxed) != 0;
+        let is_shielded = in_section || is_guarded;
 
         // In a section it may be taking a less urgent key, on the strength of older news. Its own
         // lane is never news to it.
@@ -86,7 +95,7 @@ impl Arbiter {
         let has_news = !is_own && best.before(Key::load(&self.queue.rival))
             || lane.shared.events.load(Relaxed) != 0;
         if is_outranked || in_section && has_news {
-            shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Release);
+            holder.ask();
         }
         if !is_outranked && !is_blocked {
             self.clock.grace_until = NEVER;
@@ -176,7 +185,7 @@ impl Arbiter {
         lane.shared.holder.store(seat.id, Relaxed);
         self.set_state(&seat, &lane, VSCHED_CARRIER_HOLDER);
         if shared.attention.load(Relaxed) != 0 {
-            let stale = VSCHED_ATTN_RECHECK | VSCHED_ATTN_SHARE;
+            let stale = VSCHED_ATTN_RECHECK | VSCHED_ATTN_ASKED | VSCHED_ATTN_SHARE;
             shared.attention.fetch_and(!stale, Release);
         }
         self.share.mark(&shared);
@@ -184,7 +193,7 @@ impl Arbiter {
         let was_waiting = seat.is_waiting.replace(false);
         if for_lane && is_busy {
             // It nests, and must leave its task to run this one on top.
-            shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Release);
+            seat.ask();
             if !was_waiting {
                 self.chase.nested_key = key;
                 self.link(seat, &lane, List::Strays);

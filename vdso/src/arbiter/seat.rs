@@ -102,6 +102,19 @@ impl Seat {
         self.is_waiting.get()
     }
 
+    /// Tells a holder to give way.
+    #[inline]
+    pub(super) fn ask(&self) {
+        let news = VSCHED_ATTN_RECHECK | VSCHED_ATTN_ASKED;
+        self.shared.attention.fetch_or(news, Release);
+    }
+
+    /// Whether it has yet to heed [`Self::ask`]. `RECHECK` cannot tell, since its own wakes set that.
+    #[inline]
+    pub(super) fn is_asked(&self) -> bool {
+        self.shared.attention.load(Relaxed) & VSCHED_ATTN_ASKED != 0
+    }
+
     /// Whether a kick should bring it to `cpu`, given the CPUs that its thread `may_run_on`.
     ///
     /// One that runs stays for as long as it may, and finds out by itself when it is moved.

@@ -2,9 +2,8 @@
 
 //! Catching the carriers that run without the baton.
 
-use super::{Arbiter, Host, List, NEVER, Seat, TICK_NS};
+use super::{Arbiter, Host, NEVER, TICK_NS};
 use crate::key::Key;
-use crate::node::Ptr;
 use crate::sync::Ordering::*;
 use vsched_uapi::*;
 
@@ -41,6 +40,7 @@ impl Chase {
     #[inline]
     pub(super) fn begin(&mut self) {
         self.is_due = true;
+        self.retry_at = NEVER;
         self.retry_after = FIRST_RETRY_NS;
     }
 
@@ -62,19 +62,6 @@ impl Arbiter {
     /// A stray has been given the CPU, and may now leave its system call.
     pub fn resume_chase(&mut self) {
         self.chase.begin();
-        self.chase.retry_at = NEVER;
-    }
-
-    /// Whether `holder` has yet to go to a nested task. If it has gone by itself, the chase ends.
-    pub(super) fn is_chasing(&mut self, holder: Ptr<Seat>) -> bool {
-        if holder.list.get() != List::Strays {
-            return false;
-        }
-        let has_gone = holder.shared.attention.load(Relaxed) & VSCHED_ATTN_RECHECK == 0;
-        if has_gone {
-            self.unlink(holder);
-        }
-        !has_gone
     }
 
     /// Chooses the strays that can be signalled now, and sets the alarm for the others.
@@ -93,8 +80,10 @@ impl Arbiter {
                 break;
             };
             let Some(seat) = node.value.get() else { break };
-            if (self.holder != Some(seat) || self.is_chasing(seat))
-                && seat.shared.attention.load(Relaxed) & VSCHED_ATTN_SIGNALLED == 0
+            if self.holder == Some(seat) && !seat.is_asked() {
+                // It has gone to the nested task by itself.
+                self.unlink(seat);
+            } else if seat.shared.attention.load(Relaxed) & VSCHED_ATTN_SIGNALLED == 0
                 // At the end of a section, it hands off by itself.
                 && seat.shared.section.load(Relaxed) == 0
                 // It may well have the baton back before it next runs.

@@ -241,7 +241,7 @@ impl Lane {
     #[inline]
     fn step(&self, me: &vsched_carrier, below: Key) -> Step {
         // Cleared before the words are read, so that a later change raises it again.
-        const SEEN: u32 = VSCHED_ATTN_RECHECK | VSCHED_ATTN_HELD;
+        const SEEN: u32 = VSCHED_ATTN_RECHECK | VSCHED_ATTN_ASKED | VSCHED_ATTN_HELD;
         let attention = me.attention.fetch_and(!SEEN, Acquire);
         if attention & VSCHED_ATTN_HELD != 0 {
             self.ready.release(me.id.load(Relaxed));

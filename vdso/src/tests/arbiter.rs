@@ -55,11 +55,11 @@ impl Cpu {
         (0..count).map(step).collect()
     }
 
-    fn set_timers(&mut self, member: &Member, timers: &[(u64, u32)]) {
+    fn set_timers(&mut self, member: &Member, timers: &[(u64, u32)], carrier: u32) {
         let lane = member.lane_seats[0].shared;
         for (slot, &(deadline, priority)) in lane.timers.iter().zip(timers) {
             slot.deadline.store(deadline, Relaxed);
-            slot.target.store(Target::new(priority, 0).0, Relaxed);
+            slot.target.store(Target::new(priority, carrier).0, Relaxed);
         }
         lane.timers_changed.store(1, Relaxed);
         self.kick(member);
@@ -207,7 +207,17 @@ fn the_chase_of_a_nesting_holder_slows_until_there_is_new_work() {
     for priority in [5, 4] {
         cpu.wake_nested(&member, priority);
         assert_eq!([(); 3].map(|()| cpu.next_retry()), [25_000, 31_250, 39_062]);
+        // The new work finds a retry pending.
+        cpu.signalled();
     }
+}
+
+/// Has `seat` go to its lane's nested task of priority 5, which takes a guard.
+fn go_to_a_guarded_task(seat: &Seat, member: &Member) {
+    Key::new(5, 0).store(&seat.shared.key);
+    seat.shared.attention.store(0, Relaxed);
+    seat.shared.guards.store(1, Relaxed);
+    Key::NONE.store(&member.lane_seats[0].shared.key);
 }
 
 #[test]
@@ -215,21 +225,57 @@ fn a_nested_tasks_guard_has_the_whole_grace_time() {
     let (_domain, mut cpu, member, a) = nesting();
     cpu.wake_nested(&member, 5);
     assert_eq!(cpu.signalled(), "a");
-    Key::new(5, 0).store(&a.shared.key);
-    a.shared.attention.store(0, Relaxed);
-    a.shared.guards.store(1, Relaxed);
-    Key::NONE.store(&member.lane_seats[0].shared.key);
-    let timer = &member.lane_seats[0].shared.timers[0];
-    timer.deadline.store(1000, Relaxed);
-    timer
-        .target
-        .store(Target::new(4, a.shared.id.load(Relaxed)).0, Relaxed);
-    member.lane_seats[0].shared.timers_changed.store(1, Relaxed);
-    cpu.kick(&member);
+    go_to_a_guarded_task(&a, &member);
+    // The task may have woken another itself.
+    a.shared.attention.store(VSCHED_ATTN_RECHECK, Relaxed);
+    cpu.set_timers(&member, &[(1000, 4)], a.shared.id.load(Relaxed));
     cpu.ring();
     assert_eq!((cpu.host.now, &*cpu.signalled()), (1000, ""));
     cpu.ring();
     assert_eq!((cpu.host.now, &*cpu.signalled()), (201_000, "a"));
+}
+
+/// Has the nested task of `seat` wake a more urgent one, which takes no system call.
+fn wake_from_within(seat: &Seat, member: &Member) {
+    Key::new(4, 0).store(&member.lane_seats[0].shared.key);
+    seat.shared.attention.fetch_or(VSCHED_ATTN_RECHECK, Relaxed);
+}
+
+#[test]
+fn a_chase_that_is_resumed_spares_a_later_guard() {
+    let (_domain, mut cpu, member, a) = nesting();
+    cpu.wake_nested(&member, 5);
+    assert_eq!(cpu.signalled(), "a");
+    go_to_a_guarded_task(&a, &member);
+    wake_from_within(&a, &member);
+    cpu.arbiter.resume_chase();
+    assert_eq!(cpu.signalled(), "");
+}
+
+#[test]
+fn a_guard_does_not_inherit_an_earlier_ones_deadline() {
+    let (_domain, mut cpu, member, a) = nesting();
+    a.shared.guards.store(1, Relaxed);
+    cpu.wake_nested(&member, 5);
+    go_to_a_guarded_task(&a, &member);
+    wake_from_within(&a, &member);
+    cpu.ring();
+    assert_eq!((cpu.host.now, &*cpu.signalled()), (200_000, ""));
+    cpu.ring();
+    assert_eq!((cpu.host.now, &*cpu.signalled()), (400_000, "a"));
+}
+
+#[test]
+fn new_work_gives_a_guard_no_second_grace_time() {
+    let (_domain, mut cpu, member, a) = nesting();
+    a.shared.guards.store(1, Relaxed);
+    cpu.host.in_system_call = true;
+    cpu.wake_nested(&member, 5);
+    cpu.ring();
+    assert_eq!((cpu.host.now, &*cpu.signalled()), (200_000, ""));
+    cpu.host.in_system_call = false;
+    cpu.wake_nested(&member, 4);
+    assert_eq!(cpu.signalled(), "a");
 }
 
 #[test]
@@ -321,7 +367,7 @@ fn an_early_timer_of_starved_work_hides_no_urgent_one() {
     let (_domain, [mut cpu, _], [member, ..], [a, b, _]) = three(FIFO);
     cpu.stand_by(a);
     cpu.park(b, 9);
-    cpu.set_timers(&member, &[(600_000, 1), (300_000, 20)]);
+    cpu.set_timers(&member, &[(600_000, 1), (300_000, 20)], 0);
     let lane = member.lane_seats[0].shared;
     for expected in [(300_000, 20, 'b'), (600_000, 1, 'a')] {
         cpu.ring();
@@ -342,7 +388,7 @@ fn a_tick_shares_the_interrupt_of_a_near_deadline() {
     for deadline in [TICK_NS - 100_000, TICK_NS + 100_000] {
         let (_domain, [mut cpu, _], [member, ..], [_, b, _]) = three(FIFO);
         cpu.park(b, 9);
-        cpu.set_timers(&member, &[(deadline, 20)]);
+        cpu.set_timers(&member, &[(deadline, 20)], 0);
         cpu.ring();
         assert_eq!((cpu.host.now, cpu.queue.ticks.load(Relaxed)), (deadline, 1));
         assert_eq!(cpu.host.alarm, Some(deadline + TICK_NS));
@@ -359,7 +405,7 @@ fn an_idle_queue_sets_no_alarm_but_its_deadlines() {
     // The tick that was set is left to ring.
     cpu.ring();
     assert_eq!((cpu.host.alarm, cpu.queue.ticks.load(Relaxed)), (None, 0));
-    cpu.set_timers(&member, &[(50 * TICK_NS, 5)]);
+    cpu.set_timers(&member, &[(50 * TICK_NS, 5)], 0);
     cpu.ring();
     assert_eq!((cpu.host.now, cpu.holder()), (50 * TICK_NS, 'a'));
 }
