@@ -136,9 +136,15 @@ impl Gate<Option<Holder>> {
         Self::new(None, Uncontended(Latch::new()))
     }
 
+    /// Waits behind the holder. The gate never closes.
+    #[inline]
+    fn lock(&self) -> impl Future {
+        self.acquire(task::try_current())
+    }
+
     #[inline(never)]
     fn lock_blocking(&self) {
-        block_on(self.acquire(task::try_current()));
+        block_on(self.lock());
     }
 
     #[inline]
@@ -222,8 +228,7 @@ impl<T: ?Sized> Mutex<T> {
     #[inline]
     async fn acquire(&self) {
         if self.try_acquire().is_err() {
-            // The gate never closes.
-            self.gate.acquire(task::try_current()).await;
+            self.gate.lock().await;
         }
     }
 
