@@ -364,6 +364,7 @@ TEST(no_kernel_address_reaches_a_member)
 
 	EXPECT_EQ(0, count_kernel_addresses(&figures, sizeof(figures)));
 	ASSERT_EQ(0, call(m.fd, VSCHED_IOC_MAP, (unsigned long)&memory));
+	ASSERT_EQ((__u64)BYTES, memory.bytes);
 	EXPECT_EQ(0, count_kernel_addresses(&memory, sizeof(memory)));
 	EXPECT_EQ(0, count_kernel_addresses((void *)memory.address, BYTES));
 	ASSERT_EQ(0, call(open_device(), VSCHED_IOC_OBSERVE, (unsigned long)&seen));

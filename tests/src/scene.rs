@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use atomic_waker::AtomicWaker;
 use vsched::task::Kind;
-use vsched::{Builder, JoinHandle, Runtime, RuntimeBuilder};
+use vsched::{Builder, ErrorKind, JoinHandle, Runtime, RuntimeBuilder};
 
 use crate::harness::{Peer, cpus, shared};
 use crate::kinds::in_strict_order;
@@ -233,6 +233,15 @@ impl Gate {
     pub fn is_awaited(&self) -> bool {
         self.is_awaited.load(SeqCst)
     }
+}
+
+/// Panics unless `error` is a refusal that has `limit` as one of its words.
+#[track_caller]
+pub fn assert_names(error: vsched::Error, limit: impl ToString) {
+    assert_eq!(error.kind(), ErrorKind::Limit, "{error}");
+    let text = error.to_string();
+    let mut words = text.split(|it: char| !it.is_alphanumeric() && it != '_');
+    assert!(words.any(|word| word == limit.to_string()), "{error}");
 }
 
 /// Appends `label` to the case's log.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use vsched::{Builder, ErrorKind, Handle, Policy, Priority, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, cpus};
+use vsched_tests::scene::assert_names;
 use vsched_uapi::{VSCHED_MAX_DOMAINS, VSCHED_MAX_MEMBERS};
 
 fn main() {
@@ -92,10 +93,6 @@ fn two_runtimes_join_each_others_tasks() {
 }
 
 fn names_the_limits_on_domains_and_members() {
-    fn assert_names(error: vsched::Error, limit: u32) {
-        assert_eq!(error.kind(), ErrorKind::Limit);
-        assert!(error.to_string().contains(&format!(" {limit} ")), "{error}");
-    }
     fn fill(limit: u32, domain: fn(u32) -> String) -> Vec<Runtime> {
         let join = |index| Runtime::builder().domain(domain(index)).build();
         let full = Vec::from_iter((0..limit).map(|index| join(index).unwrap()));

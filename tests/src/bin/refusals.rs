@@ -65,12 +65,6 @@ fn refusal<T: Debug, E: Debug>(command: u32, errno: i32, call: impl Fn() -> Resu
     error
 }
 
-#[track_caller]
-fn assert_names(error: vsched::Error, limit: impl ToString) {
-    assert_eq!(error.kind(), ErrorKind::Limit, "{error}");
-    assert!(error.to_string().contains(&limit.to_string()), "{error}");
-}
-
 fn other_abi_is_refused_with_both_versions() {
     SEEMS_NEWER.bump();
     let error = Runtime::new().unwrap_err();
