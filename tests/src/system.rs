@@ -17,6 +17,15 @@ fn write(path: &Path, value: impl ToString) {
     }
 }
 
+/// The sum of some fields of a file in `/proc`, in bytes.
+pub fn proc_bytes(file: &str, fields: &[&str]) -> usize {
+    let text = fs::read_to_string(file).unwrap();
+    let is_wanted = |line: &&str| fields.iter().any(|field| line.starts_with(field));
+    let kilobytes = |line: &str| line.split_whitespace().nth(1)?.parse::<usize>().ok();
+    let lines = text.lines().filter(is_wanted);
+    lines.map(|line| kilobytes(line).unwrap() << 10).sum()
+}
+
 /// A new control group, with a cpuset and a count of memory. Dropping it moves its processes out.
 pub struct Cgroup(PathBuf);
 

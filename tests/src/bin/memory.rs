@@ -9,6 +9,7 @@ use vsched::{Builder, Runtime};
 use vsched_tests::cases;
 use vsched_tests::harness::{self, cpus};
 use vsched_tests::kinds::{in_order, start};
+use vsched_tests::system::proc_bytes;
 
 fn main() {
     harness::main(cases![
@@ -18,30 +19,12 @@ fn main() {
     ]);
 }
 
-/// The sum of some fields of a file in `/proc`, in bytes.
-fn bytes(file: &str, fields: &[&str]) -> usize {
-    let text = fs::read_to_string(file).unwrap();
-    let lines = text
-        .lines()
-        .filter(|line| fields.iter().any(|field| line.starts_with(field)));
-    lines
-        .map(|line| {
-            line.split_whitespace()
-                .nth(1)
-                .unwrap()
-                .parse::<usize>()
-                .unwrap()
-                << 10
-        })
-        .sum()
-}
-
 fn anonymous() -> usize {
-    bytes("/proc/self/smaps_rollup", &["Anonymous:"])
+    proc_bytes("/proc/self/smaps_rollup", &["Anonymous:"])
 }
 
 fn page_tables() -> usize {
-    bytes("/proc/self/status", &["VmPTE:"])
+    proc_bytes("/proc/self/status", &["VmPTE:"])
 }
 
 /// What each of `count` tasks from `spawn` adds to `used`, once they all wait.
@@ -80,7 +63,7 @@ fn an_idle_member_costs_256_kb_a_cpu() {
     let used = || {
         // The counts of each CPU are folded in on demand.
         let _ = fs::read("/proc/sys/vm/stat_refresh");
-        bytes(
+        proc_bytes(
             "/proc/meminfo",
             &[
                 "AnonPages:",

@@ -21,11 +21,12 @@ use vsched_tests::cases;
 use vsched_tests::harness::{self, Peer, Signal, cpus, shared};
 use vsched_tests::kinds::{KINDS, at, join, start, yield_now};
 use vsched_tests::scene::{Word, until};
-use vsched_tests::system::{Cgroup, Offline};
+use vsched_tests::system::{Cgroup, Offline, proc_bytes};
 
 const MEMBERS: usize = 8;
 /// What each member counts: rounds of its own tasks, messages that it has checked, and replies.
-const COUNTS: usize = 3;
+const COUNTED: [&str; 3] = ["rounds", "messages", "replies"];
+const COUNTS: usize = COUNTED.len();
 /// The faults between two checks that every count of every member still grows.
 const STRETCH: u32 = 20;
 const PAUSE_MS: u64 = 40;
@@ -51,22 +52,37 @@ async fn pause() {
     sleep(Duration::from_millis(PAUSE.get())).await;
 }
 
-/// The kernel's memory that the module could leak, in KB.
+/// Sleeps until `check` passes, which is told how long that has taken. After a minute, this panics
+/// with its complaint.
+fn eventually(mut check: impl FnMut(Duration) -> Result<(), String>) {
+    let (began, patience) = (
+        Instant::now(),
+        Duration::from_secs(60) * harness::slowness(),
+    );
+    until(|| {
+        let waited = began.elapsed();
+        match check(waited) {
+            Err(complaint) if waited > patience => panic!("{complaint}"),
+            result => result.is_ok(),
+        }
+    });
+}
+
+fn await_below(limit: i64, what: &str, measure: impl Fn() -> i64) {
+    eventually(|_| match measure() {
+        left if left < limit => Ok(()),
+        left => Err(format!("{left} {what} are left")),
+    });
+}
+
+/// The bytes of the kernel's memory that the module could leak.
 fn kernel_memory() -> i64 {
-    let text = fs::read_to_string("/proc/meminfo").unwrap();
-    let kinds = ["SUnreclaim:", "Shmem:", "VmallocUsed:", "PageTables:"];
-    let lines = text
-        .lines()
-        .filter(|line| kinds.iter().any(|kind| line.starts_with(kind)));
-    lines
-        .map(|line| {
-            line.split_whitespace()
-                .nth(1)
-                .unwrap()
-                .parse::<i64>()
-                .unwrap()
-        })
-        .sum()
+    let fields = ["SUnreclaim:", "Shmem:", "VmallocUsed:", "PageTables:"];
+    // KASAN holds back freed objects, up to 3% of all memory, until their cache is shrunk.
+    for cache in fs::read_dir("/sys/kernel/slab").unwrap() {
+        fs::write(cache.unwrap().path().join("shrink"), "1").unwrap();
+    }
+    proc_bytes("/proc/meminfo", &fields) as i64
 }
 
 /// The bytes of whole pages that `group` is charged for, such as the module's shared ones.
@@ -92,16 +108,16 @@ fn survivors_lose_nothing() {
     torment(1, STRETCH);
     let before = kernel_memory();
     torment(2, faults);
-    until(|| {
-        fs::read_to_string("/sys/module/vsched/refcnt")
-            .unwrap()
-            .trim()
-            == "0"
+    await_below(1, "references to the module", || {
+        let text = fs::read_to_string("/sys/module/vsched/refcnt").unwrap();
+        text.trim().parse().unwrap()
     });
     // Less than one member's worth for each hundred faults of a full run, once RCU has freed them.
-    until(|| kernel_memory() - before < 8 << 10);
+    await_below(8 << 20, "more bytes in the kernel", || {
+        kernel_memory() - before
+    });
     // What the counters may be off by, and a page for each eightieth fault.
-    until(|| kernel_pages(&group) < 512 << 10);
+    await_below(512 << 10, "bytes of charged pages", || kernel_pages(&group));
 }
 
 fn torment(seed: u64, faults: u32) {
@@ -159,15 +175,16 @@ fn torment(seed: u64, faults: u32) {
 /// Waits until each of the [`counts`] whose index `is_wanted` has grown.
 fn await_progress(is_wanted: impl Fn(usize) -> bool) {
     let wanted = (0..MEMBERS * COUNTS).filter(|&index| is_wanted(index));
-    let earlier = Vec::from_iter(wanted.map(|index| (Word(index), Word(index).get())));
-    let began = Instant::now();
-    until(|| {
+    let mut unchanged = Vec::from_iter(wanted.map(|index| (index, Word(index).get())));
+    eventually(|waited| {
         // On a slow machine the load starves the least urgent tasks, so it eases until they run.
-        PAUSE.set(PAUSE_MS + began.elapsed().as_millis() as u64 / 16);
+        PAUSE.set(PAUSE_MS + waited.as_millis() as u64 / 16);
         assert!(!HAS_FAILED.is_set(), "a member has failed");
-        earlier
-            .iter()
-            .all(|(count, earlier)| count.get() > *earlier)
+        unchanged.retain(|&(index, earlier)| Word(index).get() == earlier);
+        unchanged.first().map_or(Ok(()), |(index, _)| {
+            let (member, what) = (index / COUNTS, COUNTED[index % COUNTS]);
+            Err(format!("member {member} counts no more {what}"))
+        })
     });
     PAUSE.set(PAUSE_MS);
 }
