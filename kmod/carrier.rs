@@ -7,7 +7,7 @@ use super::member::Member;
 use super::run_queue::{Linux, RunQueue};
 use super::sys::{self, Process, Thread, errno};
 use super::threads;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*, compiler_fence};
 use kernel::{bindings, prelude::*};
 use vsched_uapi::*;
@@ -64,6 +64,8 @@ impl Carrier {
 
     #[inline]
     pub(crate) fn seat(&self) -> Ptr<Seat> {
+        // For `of`: a reference to the seat reaches no further than the seat.
+        let _ = ptr::from_ref(self).expose_provenance();
         // SAFETY: The seat is the first field. It is retired from its arbiter before it is freed.
         unsafe { Ptr::new(NonNull::from(self).cast()) }
     }
@@ -73,8 +75,8 @@ impl Carrier {
     /// `seat` must be one that a run queue has, all of which come from [`Self::seat`].
     #[inline]
     pub(crate) unsafe fn of(seat: &Seat) -> &Self {
-        // SAFETY: The seat is the first field.
-        unsafe { NonNull::from(seat).cast().as_ref() }
+        // SAFETY: The seat is the first field, and `seat` has exposed the whole.
+        unsafe { &*ptr::with_exposed_provenance(ptr::from_ref(seat).addr()) }
     }
 
     #[inline]
