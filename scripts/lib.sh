@@ -8,6 +8,7 @@ TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=${VSCHED_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/vsched}
 ARCH=${ARCH:-riscv64}
 BUILD=$TOP/build
+ROOT_PATH=/usr/sbin:/usr/bin
 MODULE_BUILD=$BUILD/kmod-$ARCH${DEBUG_KERNEL:+-debug}${DELAYS:+-delays}
 export TOP BUILD MODULE_BUILD ARCH VSCHED_CACHE=$CACHE
 
@@ -36,6 +37,9 @@ fi
 
 # Starts the calling script again inside the toolchain root, unless it is there.
 enter_root() { [[ ${VSCHED_IN_ROOT:-} ]] || exec "$TOP/scripts/in-root" "$(realpath "$0")" "$@"; }
+
+# Leaves the toolchain of scripts/rust for the root's own, which built Debian's kernels.
+use_kernel_rust() { PATH=$ROOT_PATH; }
 
 # Lets the root see the crate in the folder $1, and any workspace around it.
 bind_crate() {

@@ -23,23 +23,27 @@ struct Tuned;
 type Stock = ipc::Service;
 
 impl Service for Tuned {
-    type Event = iceoryx2_cal::event::sem_bitset_posix_shared_memory::Event;
+    type Event = iceoryx2_cal::event::SemaphoreShmCountingBitSet;
 
     type ArcThreadSafetyPolicy<T: Send + Debug + Abandonable> =
         <Stock as Service>::ArcThreadSafetyPolicy<T>;
-    type BlackboardMgmt<T: Send + Sync + Debug + 'static> = <Stock as Service>::BlackboardMgmt<T>;
+    type Bag = <Stock as Service>::Bag;
+    type BlackboardMgmt<T: Send + Sync + Debug + ZeroCopySend + 'static> =
+        <Stock as Service>::BlackboardMgmt<T>;
     type BlackboardPayload = <Stock as Service>::BlackboardPayload;
     type ConfigSerializer = <Stock as Service>::ConfigSerializer;
     type Connection = <Stock as Service>::Connection;
-    type DynamicStorage<T: Debug + Send + Sync + 'static> = <Stock as Service>::DynamicStorage<T>;
+    type DynamicStorage<T: Debug + Send + Sync + ZeroCopySend + 'static> =
+        <Stock as Service>::DynamicStorage<T>;
     type Monitoring = <Stock as Service>::Monitoring;
-    type PersistentDynamicStorage<T: Debug + Send + Sync + 'static> =
+    type PersistentDynamicStorage<T: Debug + Send + Sync + ZeroCopySend + 'static> =
         <Stock as Service>::PersistentDynamicStorage<T>;
     type Reactor = <Stock as Service>::Reactor;
     type ResizableSharedMemory = <Stock as Service>::ResizableSharedMemory;
     type ServiceNameHasher = <Stock as Service>::ServiceNameHasher;
     type SharedMemory = <Stock as Service>::SharedMemory;
     type StaticStorage = <Stock as Service>::StaticStorage;
+    type UniqueId = <Stock as Service>::UniqueId;
 }
 
 impl ServiceInternal<Tuned> for Tuned {}
@@ -127,7 +131,7 @@ impl End {
     /// Sleeps until the other end has called `notify`.
     #[inline]
     pub fn wait(&self) -> Result {
-        while self.listener.blocking_wait_one()?.is_none() {}
+        while self.listener.blocking_wait(|_| ())? == 0 {}
         Ok(())
     }
 }

@@ -2,7 +2,6 @@
 
 //! The other processes of a measurement, their memory and their scheduling.
 
-use std::fs::File;
 use std::{io, mem, panic, ptr};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
@@ -117,10 +116,4 @@ fn check(result: i32) -> io::Result<i32> {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(result),
     }
-}
-
-/// The reading and the writing end of a new pipe.
-pub fn pipe() -> Result<(File, File)> {
-    let (reader, writer) = rustix::pipe::pipe()?;
-    Ok((reader.into(), writer.into()))
 }

@@ -52,9 +52,11 @@ fn try_expand(entry: Entry, settings: Tokens, function: Tokens) -> Result<Tokens
     let ItemFn {
         attrs,
         vis,
+        modifiers,
         sig,
         block,
     } = syn::parse2(function)?;
+    modifiers.require_empty()?;
     if sig.asyncness.is_none() {
         let text = "this must be an `async fn`: add `async`";
         return Err(Error::new_spanned(sig.fn_token, text));
@@ -73,17 +75,18 @@ fn try_expand(entry: Entry, settings: Tokens, function: Tokens) -> Result<Tokens
             quote!(test),
         ),
     };
+    let call = quote!(::vsched::entry::#run(::vsched::#builder() #(#settings)*, #name));
     // A test that should panic must return nothing.
-    let (output, end) = match (entry, &sig.output) {
-        (Entry::Test, ReturnType::Default) => (None, Some(quote!(;))),
-        _ => (Some(quote!(-> ::std::process::ExitCode)), None),
+    let (output, call) = match (entry, &sig.output) {
+        (Entry::Test, ReturnType::Default) => (None, quote!(let _ = #call;)),
+        _ => (Some(quote!(-> ::std::process::ExitCode)), call),
     };
     Ok(quote! {
         #mark
         #(#attrs)*
         #vis fn #name() #output {
             #sig #block
-            ::vsched::entry::#run(::vsched::#builder() #(#settings)*, #name) #end
+            #call
         }
     })
 }

@@ -62,8 +62,8 @@ pub fn vsched() -> Result<Figures> {
 }
 
 pub fn pipe() -> Result<Figures> {
-    let (mut requests, mut to_server) = process::pipe()?;
-    let (mut replies, mut to_client) = process::pipe()?;
+    let (mut requests, mut to_server) = std::io::pipe()?;
+    let (mut replies, mut to_client) = std::io::pipe()?;
     let server = Child::fork(move || {
         let mut request = Message::default();
         for _ in 0..CALLS {

@@ -25,7 +25,7 @@ use crate::Result;
 use crate::load::{Job, Load};
 use crate::measure::{Delays, Figures, now};
 use crate::message::Message;
-use crate::process::{self, Child};
+use crate::process::Child;
 
 /// The messages that a vsched channel holds: fewer than a pipe or a socket does.
 const CAPACITY: usize = 64;
@@ -147,8 +147,8 @@ pub fn vsched<const JOB_US: u64>() -> Result<Figures> {
 }
 
 pub fn threads<const JOB_US: u64>() -> Result<Figures> {
-    let (mut from_sensor, mut to_controller) = process::pipe()?;
-    let (mut from_controller, mut to_logger) = process::pipe()?;
+    let (mut from_sensor, mut to_controller) = std::io::pipe()?;
+    let (mut from_controller, mut to_logger) = std::io::pipe()?;
     let mut message = Message::default();
     let sensor = || {
         for (due, sample) in samples() {

@@ -90,8 +90,8 @@ pub fn vsched_in_place<const SIZE: usize>() -> Result<Figures> {
 
 /// The pipe holds a whole request.
 pub fn pipe<const SIZE: usize>() -> Result<Figures> {
-    let (mut requests, mut to_server) = process::pipe()?;
-    let (mut replies, mut to_client) = process::pipe()?;
+    let (mut requests, mut to_server) = std::io::pipe()?;
+    let (mut replies, mut to_client) = std::io::pipe()?;
     rustix::pipe::fcntl_setpipe_size(&to_server, SIZE)?;
     let _server = Child::fork(move || {
         let mut received = Buffer::new(SIZE);

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::iceoryx::End;
 use crate::measure::{Figures, Laps};
 use crate::message::Message;
-use crate::process::{self, Child};
+use crate::process::Child;
 
 /// Messages in flight at most: what a pipe holds by default.
 pub const CAPACITY: u64 = 1_024;
@@ -53,7 +53,7 @@ pub fn vsched() -> Result<Figures> {
 
 /// Buffering the reads is slower: nearly every write wakes the reader.
 pub fn pipe() -> Result<Figures> {
-    let (mut reader, mut writer) = process::pipe()?;
+    let (mut reader, mut writer) = std::io::pipe()?;
     let sender = Child::fork(move || {
         Ok((0..MESSAGES)
             .try_for_each(|number| writer.write_all(Message::new(number).as_bytes()))?)
@@ -90,5 +90,5 @@ pub fn iceoryx2() -> Result<Figures> {
 }
 
 fn ends_batch(number: u64) -> bool {
-    (number + 1) % CAPACITY == 0
+    (number + 1).is_multiple_of(CAPACITY)
 }

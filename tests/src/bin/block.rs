@@ -152,7 +152,9 @@ fn carriers_start_on_demand_and_retire() {
         });
         until(|| carriers() > TASKS);
         barrier.wait();
-        tasks.map(|task| task.join().unwrap());
+        for task in tasks {
+            task.join().unwrap();
+        }
         until(|| carriers() <= 2);
         until(|| fs::read_dir("/proc/self/task").unwrap().count() <= 3);
         assert_ne!(carriers(), 0);
@@ -168,7 +170,9 @@ fn carriers_stop_at_their_limit() {
     let entered = start(Kind::Coroutine, on(&other, LOW), async { ENTERED.get() });
     assert_eq!(entered.join().unwrap(), 6);
     readers.iter().for_each(|(socket, _)| release(socket));
-    readers.map(|(_, task)| task.join().unwrap());
+    readers
+        .into_iter()
+        .for_each(|(_, task)| task.join().unwrap());
 }
 
 fn spawn_blocking_spares_green_threads() {

@@ -54,7 +54,7 @@ fn every_kind_of_task_is_woken() {
                     _ => irq.blocking_wait().unwrap(),
                 }
             });
-            while shared().log.entries().len() % 2 == 0 {
+            while shared().log.entries().len().is_multiple_of(2) {
                 vsched::time::sleep(Duration::from_millis(1)).await;
             }
             assert!(!waiter.is_finished());

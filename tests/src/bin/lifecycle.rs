@@ -118,7 +118,9 @@ fn shutdown_reaches_tasks_behind_a_spinner() {
     SPINNER.await_lap();
     std::thread::scope(|scope| {
         scope.spawn(|| runtime.shutdown_timeout(HOUR).unwrap());
-        waiting.map(|task| assert!(task.join().unwrap_err().is_cancelled()));
+        waiting
+            .into_iter()
+            .for_each(|task| assert!(task.join().unwrap_err().is_cancelled()));
         SPINNER.stop();
     });
 }
@@ -148,7 +150,9 @@ fn runtimes_leave_nothing() {
     let before = holdings();
     for _ in 0..3 {
         let runtime = Runtime::new().unwrap();
-        KINDS.map(|kind| drop(start(kind, on(&runtime, LOW), sleep(HOUR))));
+        KINDS
+            .into_iter()
+            .for_each(|kind| drop(start(kind, on(&runtime, LOW), sleep(HOUR))));
         runtime.run(sleep(MS));
         assert!(holdings().2 > 0);
     }

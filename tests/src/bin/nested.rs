@@ -149,7 +149,7 @@ fn equals_take_turns_above_another() {
     let top = Gate::leak();
     nest(on(&runtime, HIGH), async move {
         top.pass().await;
-        gates.map(Gate::open);
+        gates.into_iter().for_each(Gate::open);
     });
     let bottom = nest(on(&runtime, LOW), async {
         top.open();

@@ -62,7 +62,7 @@ fn take_turns(index: usize) {
         }
         burn(MS / 10);
         // Seldom, since a stray cannot be stopped in a system call, and a debug kernel's are long.
-        if SPINNERS[index].laps() % 100 == 0 {
+        if SPINNERS[index].laps().is_multiple_of(100) {
             CPU_TIME[index].set((cpu_time() - before).as_micros() as u64);
         }
     });
@@ -93,7 +93,7 @@ fn spinning_peer(index: usize, kind: Kind, nice: i8) -> Peer {
 }
 
 fn stop_all(peers: impl IntoIterator<Item = Peer>) {
-    SPINNERS.map(Spinner::stop);
+    SPINNERS.into_iter().for_each(Spinner::stop);
     peers.into_iter().for_each(Peer::join);
 }
 
@@ -123,7 +123,7 @@ fn fifo_never_slices() {
 fn round_robin_takes_turns_across_members() {
     let _runtime = domain(Policy::RoundRobin);
     let peers = [0, 1, 2].map(|index| spinning_peer(index, KINDS[index], 0));
-    SPINNERS.map(Spinner::await_lap);
+    SPINNERS.into_iter().for_each(Spinner::await_lap);
     let earlier = shared().log.entries().len();
     until(|| shared().log.entries().len() > earlier + 60);
     let turns = shared().log.entries().split_off(earlier);
@@ -142,9 +142,11 @@ fn round_robin_is_the_default() {
         .starved_share(0)
         .build()
         .unwrap();
-    SPINNERS.map(|spinner| spinner.start(Kind::Coroutine, on(&runtime, MIDDLE)));
+    for spinner in SPINNERS {
+        spinner.start(Kind::Coroutine, on(&runtime, MIDDLE));
+    }
     for _ in 0..5 {
-        SPINNERS.map(Spinner::await_lap);
+        SPINNERS.into_iter().for_each(Spinner::await_lap);
     }
     Runtime::builder()
         .policy(Policy::RoundRobin)
@@ -371,7 +373,9 @@ fn loan_outranks_a_spinner() {
         SPINNERS[1].await_lap();
         assert!(SPINNERS[0].is_still());
         SPINNERS[..2].iter().for_each(|spinner| spinner.stop());
-        [holder, middle].map(|task| task.join().unwrap());
+        [holder, middle]
+            .into_iter()
+            .for_each(|task| task.join().unwrap());
     }
 }
 

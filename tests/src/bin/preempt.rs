@@ -175,7 +175,7 @@ fn raised_task_runs_next_and_once() {
             log("raiser");
             tasks
         });
-        tasks.map(|(_, task)| task.join().unwrap());
+        tasks.into_iter().for_each(|(_, task)| task.join().unwrap());
     }
     assert_eq!(logged(), ["10 raiser 3000 4000"; 3].join(" "));
 }
@@ -394,7 +394,7 @@ fn earlier_handler_gets_only_its_signals() {
         CALLS.fetch_add(1, SeqCst);
     }
     // SAFETY: The handler is async-signal-safe.
-    unsafe { libc::signal(libc::SIGURG, count as usize) };
+    unsafe { libc::signal(libc::SIGURG, count as *const () as usize) };
     let runtime = one_cpu();
     let victim = VICTIM.start(Kind::Coroutine, on(&runtime, LOW));
     assert_timer_preempts_victim(&runtime);

@@ -137,7 +137,7 @@ fn running_thread_is_moved() {
         until(|| mover.cpu() == 0);
         resident.await_lap();
     }
-    [mover, resident].map(Spinner::stop);
+    [mover, resident].into_iter().for_each(Spinner::stop);
 }
 
 /// Where a task of `priority` that last ran on CPU 0 runs, when a task there wakes it while
@@ -182,7 +182,7 @@ fn wake_takes_the_least_urgent_cpu() {
         .map(|(cpu, priority)| Spinner(cpu).start_peer(Kind::Coroutine, priority, cpu));
     for kind in MOVABLE {
         for priority in [HIGH, MIDDLE + 1] {
-            SPINNERS.map(Spinner::await_lap);
+            SPINNERS.into_iter().for_each(Spinner::await_lap);
             assert_eq!(
                 place_of_woken(&runtime, kind, priority, &SPINNERS),
                 2,
@@ -190,8 +190,8 @@ fn wake_takes_the_least_urgent_cpu() {
             );
         }
     }
-    SPINNERS.map(Spinner::stop);
-    peers.map(Peer::join);
+    SPINNERS.into_iter().for_each(Spinner::stop);
+    peers.into_iter().for_each(Peer::join);
 }
 
 fn woken_equal_does_not_wait_for_its_waker() {
@@ -206,7 +206,7 @@ fn idle_cpu_steals() {
     for kind in MOVABLE {
         for freed in [0, 1] {
             let hogs = [0, 1].map(|cpu| Spinner(cpu).start(kind, on(&runtime, HIGH).cpu(cpu)));
-            [0, 1].map(|cpu| Spinner(cpu).await_lap());
+            [0, 1].into_iter().for_each(|cpu| Spinner(cpu).await_lap());
             let waiting = [(); 6].map(|()| start(kind, on(&runtime, LOW), async { cpu() }));
             Spinner(freed).stop();
             assert_eq!(waiting.map(|task| task.join().unwrap()), [freed; 6]);
@@ -317,10 +317,10 @@ impl Residents {
 
     /// Each must still run, and end.
     fn finish(self) {
-        for index in 0..3 {
+        for (index, gate) in self.gates.into_iter().enumerate() {
             let ticks = Word(index).get();
             until(|| Word(index).get() > ticks + 2);
-            self.gates[index].open();
+            gate.open();
             Spinner(index).await_lap();
             assert_ne!(Spinner(index).cpu(), 1);
             Spinner(index).stop();
@@ -445,7 +445,7 @@ fn while_interrupted(name: &str, work: impl FnOnce()) {
 fn new_thread_is_moved_in_a_signal_handler() {
     let runtime = two_cpus();
     let hogs = [0, 1].map(|cpu| Spinner(cpu).start(Kind::Coroutine, on(&runtime, HIGH).cpu(cpu)));
-    [0, 1].map(|cpu| Spinner(cpu).await_lap());
+    [0, 1].into_iter().for_each(|cpu| Spinner(cpu).await_lap());
     let late = on(&runtime, LOW)
         .cpu(0)
         .name("late")
@@ -453,7 +453,7 @@ fn new_thread_is_moved_in_a_signal_handler() {
         .unwrap();
     late.task().set_affinity([1]).unwrap();
     while_interrupted("late", || late.task().set_affinity([0]).unwrap());
-    [0, 1].map(|cpu| Spinner(cpu).stop());
+    [0, 1].into_iter().for_each(|cpu| Spinner(cpu).stop());
     join_all(hogs);
     assert_eq!(late.join().unwrap(), 0);
 }

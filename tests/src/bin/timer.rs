@@ -56,7 +56,7 @@ fn sleep_is_never_early() {
             }
         })
     });
-    tasks.map(|task| task.join().unwrap());
+    tasks.into_iter().for_each(|task| task.join().unwrap());
 }
 
 fn plain_thread_can_sleep() {

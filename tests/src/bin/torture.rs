@@ -161,7 +161,8 @@ fn torment(seed: u64, faults: u32) {
             thread::sleep(Duration::from_micros(random.u64(..30_000)));
         }
         // Wherever the stopped ones are, they must not hold up the others' own tasks.
-        let is_local = |index: usize| index % COUNTS == 0 && !stopped.contains(&(index / COUNTS));
+        let is_local =
+            |index: usize| index.is_multiple_of(COUNTS) && !stopped.contains(&(index / COUNTS));
         await_progress(is_local);
         peers
             .iter()
@@ -193,7 +194,7 @@ fn await_progress(is_wanted: impl Fn(usize) -> bool) {
 fn inject_delays() {
     extern "C" fn delay(_: i32) {
         static DELAYS: AtomicU64 = AtomicU64::new(0);
-        if DELAYS.fetch_add(1, SeqCst) % 2 == 0 {
+        if DELAYS.fetch_add(1, SeqCst).is_multiple_of(2) {
             rustix::thread::sched_yield();
         } else {
             let _ = rustix::thread::nanosleep(&Duration::from_micros(300).try_into().unwrap());

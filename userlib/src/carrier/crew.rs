@@ -163,7 +163,7 @@ impl Carrier {
         let reserve = &self.lane().reserve;
         let join = |count| self.is_reserve_short(count).then_some(count + 1);
         let has_joined =
-            self.post.role == Role::General && reserve.fetch_update(Relaxed, Relaxed, join).is_ok();
+            self.post.role == Role::General && reserve.try_update(Relaxed, Relaxed, join).is_ok();
         has_joined.then_some(reserve)
     }
 

@@ -65,10 +65,9 @@ impl Resource for Option<Holder> {
             task: Some(task),
             loan,
         }) = self
+            && loan.as_ref().map(|(lent, _)| *lent) != first
         {
-            if loan.as_ref().map(|(lent, _)| *lent) != first {
-                *loan = first.map(|priority| (priority, task.lend(priority)));
-            }
+            *loan = first.map(|priority| (priority, task.lend(priority)));
         }
     }
 

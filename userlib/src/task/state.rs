@@ -104,7 +104,7 @@ impl State {
     #[inline]
     pub(super) fn change_unless_complete(&self, clear: u64, set: u64) -> bool {
         let change = |state| (state & COMPLETE == 0).then_some(state & !clear | set);
-        self.0.fetch_update(AcqRel, Acquire, change).is_ok()
+        self.0.try_update(AcqRel, Acquire, change).is_ok()
     }
 
     #[inline]
@@ -115,7 +115,7 @@ impl State {
     /// Takes a reference to a task that the runtime has not finished with.
     pub(super) fn acquire_if_owned(&self) -> bool {
         let acquired = |state| (state & OWNED != 0).then_some(state + REFERENCE);
-        self.0.fetch_update(Acquire, Relaxed, acquired).is_ok()
+        self.0.try_update(Acquire, Relaxed, acquired).is_ok()
     }
 
     /// Gives up any share but `OWNED`. Returns whether the caller must free the task.

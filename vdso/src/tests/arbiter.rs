@@ -29,10 +29,10 @@ impl Cpu {
     }
 
     fn signalled(&mut self) -> String {
-        let is_due = self.arbiter.has_strays_to_chase();
-        let victims = is_due
-            .then(|| self.arbiter.chase(&mut self.host))
-            .unwrap_or_default();
+        if !self.arbiter.has_strays_to_chase() {
+            return String::new();
+        }
+        let victims = self.arbiter.chase(&mut self.host);
         victims
             .into_iter()
             .take_while(|&thread| thread != 0)
