@@ -3,7 +3,7 @@
 //! What other threads know of a member's carriers.
 
 use super::Carrier;
-use crate::runtime::{Lane, Member};
+use crate::runtime::{Lane, Member, fork};
 use crate::{Priority, Result};
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
@@ -99,7 +99,8 @@ pub(crate) fn set_affinity(
 
 /// Whether `cpu` is online and in this process's cpuset. Only a thread that tries it can tell.
 pub(crate) fn is_usable(cpu: u32) -> bool {
-    let probe = std::thread::Builder::new().spawn(move || set_affinity(None, [cpu]).is_ok());
+    let try_it = move || set_affinity(None, [cpu]).is_ok();
+    let probe = fork::spawn(std::thread::Builder::new(), try_it);
     probe.is_ok_and(|probe| probe.join().unwrap_or(false))
 }
 

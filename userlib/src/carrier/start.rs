@@ -4,7 +4,7 @@
 
 use super::{CURRENT, Carrier, Post, Role, Section, crew, run, signal};
 use crate::green::SignalStack;
-use crate::runtime::{Lane, Member};
+use crate::runtime::{Lane, Member, fork};
 use crate::unwind::abort_on_unwind;
 use crate::{Error, ErrorKind, Result};
 use std::cell::Cell;
@@ -64,9 +64,9 @@ impl Member {
         let (member, cpu, report) = (self.share(), lane.cpu, birth.clone());
         let thread = thread::Builder::new()
             .name(name)
-            .stack_size(stack_size.unwrap_or(self.options.stack_size))
-            .spawn(move || live(member, role, cpu, report))
-            .map_err(thread_error)?;
+            .stack_size(stack_size.unwrap_or(self.options.stack_size));
+        let life = move || live(member, role, cpu, report);
+        let thread = fork::spawn(thread, life).map_err(thread_error)?;
         if let Some(priority) = self.options.fifo_priority {
             // The builder has shown that the process may.
             let _ = set_fifo(thread.as_pthread_t(), priority);

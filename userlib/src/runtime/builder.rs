@@ -3,7 +3,7 @@
 //! Choosing a domain, and joining it.
 
 use super::member::{Member, Options};
-use super::{CpuRequest, Handle, Runtime};
+use super::{CpuRequest, Handle, Runtime, fork};
 use crate::carrier::{self, Carrier};
 use crate::host::{Host, Request};
 use crate::task::checked_stack_size;
@@ -315,9 +315,9 @@ fn check_fifo(priority: u8) -> Result<()> {
         );
         return Err(Error::new(ErrorKind::Limit, text));
     }
-    let probe = thread::Builder::new()
-        // SAFETY: It has no preconditions.
-        .spawn(move || carrier::set_fifo(unsafe { libc::pthread_self() }, priority));
+    // SAFETY: It has no preconditions.
+    let try_it = move || carrier::set_fifo(unsafe { libc::pthread_self() }, priority);
+    let probe = fork::spawn(thread::Builder::new(), try_it);
     let probe = probe.map_err(|cause| Error::os("start a thread", cause))?;
     probe.join().expect("the probe does not panic").map_err(|cause| {
         let text = format!(

@@ -5,6 +5,7 @@
 use super::domain::Domain;
 use super::thread::timespec;
 use crate::carrier::{set_affinity, set_fifo};
+use crate::runtime::fork;
 use crate::{Error, ErrorKind, Result};
 use rustix::event::epoll;
 use rustix::io::Errno;
@@ -70,7 +71,7 @@ impl Bell {
 /// Starts the keeper of `cpu`. If it `is_real_time`, [`outrank`] must follow.
 pub(super) fn start(domain: Arc<Domain>, cpu: u32, is_real_time: bool) -> Result<JoinHandle<()>> {
     let thread = thread::Builder::new().name(format!("vsched-keep/{cpu}"));
-    let keeper = thread.stack_size(64 << 10).spawn(move || {
+    let keeper = fork::spawn(thread.stack_size(64 << 10), move || {
         if !is_real_time {
             shorten_slice();
         }
