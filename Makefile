@@ -51,7 +51,9 @@ shell lint bare-metal kselftest foreign:
 	@scripts/$@
 
 host-test:
-	@cargo test -p vsched-uapi -p vsched-vdso -p vsched-macros -p vsched-userlib
+	@# In the root, for its bindgen.
+	@scripts/cargo test -p vsched-uapi
+	@cargo test -p vsched-vdso -p vsched-macros -p vsched-userlib
 	@# One at a time: the core's models swap the atomics of vsched-uapi, and userlib's must not.
 	@for package in vsched-vdso vsched-userlib; do RUSTFLAGS='--cfg loom' cargo test \
 		--target-dir build/target-loom --release --lib -p $$package loom || exit; done
