@@ -20,9 +20,21 @@ use std::thread;
 const MAX_UNBOXED: usize = 512;
 
 thread_local! {
-    static FRAME: Cell<*const Frame> = const { Cell::new(ptr::null()) };
+    static RUNNING: Running = const {
+        Running {
+            frame: Cell::new(ptr::null()),
+            is_aborted: Cell::new(false),
+        }
+    };
     /// The task that waits in the middle of unwinding, for which `std` blames the whole thread.
     static UNWINDER: Cell<*const Frame> = const { Cell::new(ptr::null()) };
+}
+
+/// The green thread whose turn it is. One thread-local has one address to find.
+struct Running {
+    frame: Cell<*const Frame>,
+    /// Only from its resumption until it looks. As an argument, corosensei would pass it in memory.
+    is_aborted: Cell<bool>,
 }
 
 /// Why a green thread has switched back: one of the constants, or the address of its result.
@@ -36,8 +48,7 @@ impl Pause {
 
 /// The bottom frame of a green thread.
 pub(crate) struct Frame {
-    /// Each resumption says whether the task has been aborted.
-    yielder: NonNull<Yielder<bool, Pause>>,
+    yielder: NonNull<Yielder<(), Pause>>,
     pub(super) stack: Extent,
     is_aborting: Cell<bool>,
 }
@@ -47,13 +58,13 @@ impl Frame {
     #[inline(always)]
     pub(crate) fn current<'a>() -> Option<&'a Self> {
         // SAFETY: It is below the caller's frames, on the same stack.
-        unsafe { FRAME.get().as_ref() }
+        unsafe { RUNNING.with(|running| running.frame.get()).as_ref() }
     }
 
     /// A carrier must call this between resuming a green thread and running other code.
     #[inline(always)]
     pub(crate) fn leave() {
-        FRAME.set(ptr::null());
+        RUNNING.with(|running| running.frame.set(ptr::null()));
     }
 
     /// Whether this green thread may be unwinding. If not, it is about to, for an abort.
@@ -80,17 +91,28 @@ impl Frame {
     #[inline(always)]
     pub(crate) fn pause(&self, why: Pause) {
         // SAFETY: It is below this frame, on the same stack.
-        let is_aborted = unsafe { self.yielder.as_ref() }.suspend(why);
-        FRAME.set(self);
-        if is_aborted {
-            unwind_aborted();
-        }
+        unsafe { self.yielder.as_ref() }.suspend(why);
+        self.enter();
+        unwind_if_aborted();
+    }
+
+    #[inline(always)]
+    fn enter(&self) {
+        RUNNING.with(|running| running.frame.set(self));
+    }
+}
+
+#[inline(always)]
+fn unwind_if_aborted() {
+    if RUNNING.with(|running| running.is_aborted.get()) {
+        RUNNING.with(|running| running.is_aborted.set(false));
+        unwind_aborted();
     }
 }
 
 /// What carriers see of a green thread, whatever its types.
 pub(crate) struct Fiber {
-    coroutine: Coroutine<bool, Pause, (), Stack>,
+    coroutine: Coroutine<(), Pause, (), Stack>,
     end: Pause,
 }
 
@@ -102,12 +124,15 @@ impl Fiber {
     /// The caller must be its home, and have picked it.
     #[inline(always)]
     pub(crate) unsafe fn resume(task: RawTask, is_aborted: bool) -> Pause {
+        if is_aborted {
+            RUNNING.with(|running| running.is_aborted.set(true));
+        }
         // SAFETY: Its future starts with its fiber, and is never boxed. It never returns, and is
         // not resumed after it has given its result.
         unsafe {
             let coroutine = &mut (*task.rest::<Self>()).coroutine;
             std::hint::assert_unchecked(!coroutine.done());
-            match coroutine.resume(is_aborted) {
+            match coroutine.resume(()) {
                 CoroutineResult::Yield(pause) => pause,
                 CoroutineResult::Return(()) => std::hint::unreachable_unchecked(),
             }
@@ -154,22 +179,19 @@ impl<T: Send + 'static> Green<T> {
     #[inline(always)]
     fn on(stack: Stack, work: impl FnOnce() -> T + 'static) -> Self {
         let extent = stack.extent();
-        let coroutine =
-            Coroutine::with_stack(stack, move |yielder: &Yielder<bool, Pause>, is_aborted| {
-                let frame = Frame {
-                    yielder: yielder.into(),
-                    stack: extent,
-                    is_aborting: Cell::new(false),
-                };
-                FRAME.set(&frame);
-                let mut result = ManuallyDrop::new(catch_unwind(AssertUnwindSafe(|| {
-                    if is_aborted {
-                        unwind_aborted();
-                    }
-                    work()
-                })));
-                yielder.suspend(Pause((&raw mut result).cast()));
-            });
+        let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder<(), Pause>, ()| {
+            let frame = Frame {
+                yielder: yielder.into(),
+                stack: extent,
+                is_aborting: Cell::new(false),
+            };
+            frame.enter();
+            let mut result = ManuallyDrop::new(catch_unwind(AssertUnwindSafe(|| {
+                unwind_if_aborted();
+                work()
+            })));
+            yielder.suspend(Pause((&raw mut result).cast()));
+        });
         Self(
             Fiber {
                 coroutine,
