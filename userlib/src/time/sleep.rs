@@ -39,12 +39,14 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 ///
 /// If it has to wait outside a runtime.
 #[must_use = "it waits only if it is awaited"]
+// With the deadline's padding before the timer, a new one costs a `memset` and a `memcpy`.
+#[repr(C)]
 pub struct Sleep {
-    deadline: Instant,
     timer: Timer,
     /// With `cpu`, the lane that the timer was last put in.
     member: Option<Arc<Member>>,
     cpu: u32,
+    deadline: Instant,
     _pinned: PhantomPinned,
 }
 
