@@ -31,7 +31,7 @@ unsafe impl GlobalAlloc for Dawdler {
         let bytes = || unsafe { slice::from_raw_parts(block, layout.size()) };
         if IS_WATCHED.get() && layout == Layout::for_value(NAME) && bytes() == NAME.as_bytes() {
             IS_ENDING.store(true, Relaxed);
-            thread::sleep(Duration::from_millis(300));
+            thread::sleep(Duration::from_millis(100));
         }
         // SAFETY: The caller's promises are the same.
         unsafe { System.dealloc(block, layout) }

@@ -4,15 +4,20 @@
 
 use std::cell::Cell;
 use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use std::time::Duration;
 use std::{io, thread};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// How many of our threads are starting or ending, or else `FORKING`.
-static GATE: AtomicU32 = AtomicU32::new(0);
-const FORKING: u32 = u32::MAX;
+/// Counts our threads that are starting or ending, and the forks under way. Each waits for the other.
+static GATE: AtomicU64 = AtomicU64::new(0);
+const PASSAGE: u64 = 1;
+const FORK: u64 = 1 << 32;
+
+/// The other side may be waiting for us, in the program's own fork handler or in `dlopen`.
+const PATIENCE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_micros(100);
 
 /// Tells a process from the children that it forks.
 pub(crate) struct Generation(u32);
@@ -43,7 +48,7 @@ pub(crate) fn spawn<T: Send + 'static>(
         drop(starting);
         let output = body();
         // Dropped after `std`'s clean-up, and as the newest thread-local, before any of the user's.
-        ENDING.set(Some(Passage::enter()));
+        ENDING.with(|ending| ending.set(Some(Passage::enter())));
         output
     })
 }
@@ -53,42 +58,47 @@ struct Passage;
 
 impl Passage {
     fn enter() -> Self {
-        change_gate(|count| (count != FORKING).then(|| count + 1));
+        count_in(PASSAGE, |gate| gate < FORK);
         Self
     }
 }
 
 impl Drop for Passage {
     fn drop(&mut self) {
-        GATE.fetch_sub(1, Release);
+        GATE.fetch_sub(PASSAGE, Release);
     }
 }
 
-fn change_gate(change: fn(u32) -> Option<u32>) {
-    while GATE.try_update(Acquire, Relaxed, change).is_err() {
-        thread::sleep(Duration::from_micros(100));
+fn count_in(unit: u64, is_clear: fn(u64) -> bool) {
+    let counted = |gate| is_clear(gate).then_some(gate + unit);
+    for _ in 0..PATIENCE.as_micros() / PAUSE.as_micros() {
+        if GATE.try_update(Acquire, Relaxed, counted).is_ok() {
+            return;
+        }
+        thread::sleep(PAUSE);
     }
+    GATE.fetch_add(unit, Acquire);
 }
 
 fn hook() {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         // SAFETY: The handlers are async-signal-safe.
-        let status = unsafe { libc::pthread_atfork(Some(close), Some(open), Some(in_child)) };
+        let status = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         assert_eq!(status, 0);
     });
 }
 
-extern "C" fn close() {
-    change_gate(|count| (count == 0).then_some(FORKING));
+extern "C" fn before() {
+    count_in(FORK, |gate| gate.is_multiple_of(FORK));
 }
 
-extern "C" fn open() {
-    GATE.store(0, Release);
+extern "C" fn in_parent() {
+    GATE.fetch_sub(FORK, Release);
 }
 
 extern "C" fn in_child() {
-    open();
+    GATE.store(0, Relaxed);
     FORKS.fetch_add(1, Relaxed);
     crate::carrier::disown();
 }
