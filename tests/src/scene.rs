@@ -253,3 +253,10 @@ pub fn log(label: &str) {
 pub fn logged() -> String {
     shared().log.labels().join(" ")
 }
+
+/// Starts all of `tasks`, if they are lazy, and then joins each.
+pub fn join_all<T>(tasks: impl IntoIterator<Item = vsched::JoinHandle<T>>) {
+    for task in Vec::from_iter(tasks) {
+        task.join().unwrap();
+    }
+}

@@ -152,9 +152,7 @@ fn carriers_start_on_demand_and_retire() {
         });
         until(|| carriers() > TASKS);
         barrier.wait();
-        for task in tasks {
-            task.join().unwrap();
-        }
+        join_all(tasks);
         until(|| carriers() <= 2);
         until(|| fs::read_dir("/proc/self/task").unwrap().count() <= 3);
         assert_ne!(carriers(), 0);
@@ -170,9 +168,7 @@ fn carriers_stop_at_their_limit() {
     let entered = start(Kind::Coroutine, on(&other, LOW), async { ENTERED.get() });
     assert_eq!(entered.join().unwrap(), 6);
     readers.iter().for_each(|(socket, _)| release(socket));
-    readers
-        .into_iter()
-        .for_each(|(_, task)| task.join().unwrap());
+    join_all(readers.map(|(_, task)| task));
 }
 
 fn spawn_blocking_spares_green_threads() {

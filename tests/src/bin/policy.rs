@@ -373,9 +373,7 @@ fn loan_outranks_a_spinner() {
         SPINNERS[1].await_lap();
         assert!(SPINNERS[0].is_still());
         SPINNERS[..2].iter().for_each(|spinner| spinner.stop());
-        [holder, middle]
-            .into_iter()
-            .for_each(|task| task.join().unwrap());
+        join_all([holder, middle]);
     }
 }
 

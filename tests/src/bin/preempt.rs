@@ -175,7 +175,7 @@ fn raised_task_runs_next_and_once() {
             log("raiser");
             tasks
         });
-        tasks.into_iter().for_each(|(_, task)| task.join().unwrap());
+        join_all(tasks.map(|(_, task)| task));
     }
     assert_eq!(logged(), ["10 raiser 3000 4000"; 3].join(" "));
 }

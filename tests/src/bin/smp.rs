@@ -75,12 +75,6 @@ async fn roam(allowed: Vec<usize>) {
     }
 }
 
-fn join_all<T>(tasks: impl IntoIterator<Item = JoinHandle<T>>) {
-    for task in Vec::from_iter(tasks) {
-        task.join().unwrap();
-    }
-}
-
 fn pinned_tasks_stay() {
     let runtime = Runtime::new().unwrap();
     let pinned = |cpu| KINDS.map(|kind| start(kind, on(&runtime, LOW).cpu(cpu), roam(vec![cpu])));

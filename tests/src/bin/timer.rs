@@ -56,7 +56,7 @@ fn sleep_is_never_early() {
             }
         })
     });
-    tasks.into_iter().for_each(|task| task.join().unwrap());
+    join_all(tasks);
 }
 
 fn plain_thread_can_sleep() {
@@ -89,7 +89,7 @@ fn wake_order(sleepers: &[(u16, Duration)]) -> Vec<u64> {
             spin_until(|| Instant::now() > end);
             is_in_time
         });
-        tasks.into_iter().for_each(|task| task.join().unwrap());
+        join_all(tasks);
         if is_in_time.join().unwrap() {
             return shared().log.entries().split_off(earlier);
         }
@@ -134,7 +134,7 @@ fn starved_timers_hide_no_urgent_one() {
         SPINNER.next_lap().await;
         SPINNER.stop();
     });
-    starved.into_iter().for_each(|task| task.join().unwrap());
+    join_all(starved);
 }
 
 fn raised_sleeper_preempts() {
